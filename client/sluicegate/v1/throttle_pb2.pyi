@@ -1,0 +1,260 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REASON_UNSPECIFIED: _ClassVar[Reason]
+    REASON_EXHAUSTED: _ClassVar[Reason]
+    REASON_NEVER_FITS: _ClassVar[Reason]
+    REASON_PAUSED: _ClassVar[Reason]
+    REASON_STORE_DOWN: _ClassVar[Reason]
+REASON_UNSPECIFIED: Reason
+REASON_EXHAUSTED: Reason
+REASON_NEVER_FITS: Reason
+REASON_PAUSED: Reason
+REASON_STORE_DOWN: Reason
+
+class Charge(_message.Message):
+    __slots__ = ("domain", "key", "cost")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    cost: int
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., cost: _Optional[int] = ...) -> None: ...
+
+class AcquireRequest(_message.Message):
+    __slots__ = ("domain", "txn_id", "cost", "key", "also", "request_id", "max_wait_ms")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    TXN_ID_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ALSO_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    txn_id: str
+    cost: int
+    key: str
+    also: _containers.RepeatedCompositeFieldContainer[Charge]
+    request_id: str
+    max_wait_ms: int
+    def __init__(self, domain: _Optional[str] = ..., txn_id: _Optional[str] = ..., cost: _Optional[int] = ..., key: _Optional[str] = ..., also: _Optional[_Iterable[_Union[Charge, _Mapping]]] = ..., request_id: _Optional[str] = ..., max_wait_ms: _Optional[int] = ...) -> None: ...
+
+class AcquireResponse(_message.Message):
+    __slots__ = ("allowed", "reason", "retry_after_ms", "limit_name", "limit", "remaining", "reset_after_ms", "charge_index", "replayed", "degraded", "error")
+    ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    REMAINING_FIELD_NUMBER: _ClassVar[int]
+    RESET_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
+    CHARGE_INDEX_FIELD_NUMBER: _ClassVar[int]
+    REPLAYED_FIELD_NUMBER: _ClassVar[int]
+    DEGRADED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    allowed: bool
+    reason: Reason
+    retry_after_ms: int
+    limit_name: str
+    limit: int
+    remaining: int
+    reset_after_ms: int
+    charge_index: int
+    replayed: bool
+    degraded: bool
+    error: Error
+    def __init__(self, allowed: bool = ..., reason: _Optional[_Union[Reason, str]] = ..., retry_after_ms: _Optional[int] = ..., limit_name: _Optional[str] = ..., limit: _Optional[int] = ..., remaining: _Optional[int] = ..., reset_after_ms: _Optional[int] = ..., charge_index: _Optional[int] = ..., replayed: bool = ..., degraded: bool = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class AcquireBatchRequest(_message.Message):
+    __slots__ = ("requests",)
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[AcquireRequest]
+    def __init__(self, requests: _Optional[_Iterable[_Union[AcquireRequest, _Mapping]]] = ...) -> None: ...
+
+class AcquireBatchResponse(_message.Message):
+    __slots__ = ("responses",)
+    RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    responses: _containers.RepeatedCompositeFieldContainer[AcquireResponse]
+    def __init__(self, responses: _Optional[_Iterable[_Union[AcquireResponse, _Mapping]]] = ...) -> None: ...
+
+class InspectRequest(_message.Message):
+    __slots__ = ("domain", "key")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
+class LimitStatus(_message.Message):
+    __slots__ = ("name", "limit", "used", "remaining", "reset_after_ms", "shadow")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
+    REMAINING_FIELD_NUMBER: _ClassVar[int]
+    RESET_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    limit: int
+    used: int
+    remaining: int
+    reset_after_ms: int
+    shadow: bool
+    def __init__(self, name: _Optional[str] = ..., limit: _Optional[int] = ..., used: _Optional[int] = ..., remaining: _Optional[int] = ..., reset_after_ms: _Optional[int] = ..., shadow: bool = ...) -> None: ...
+
+class InspectResponse(_message.Message):
+    __slots__ = ("limits", "paused_for_ms")
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FOR_MS_FIELD_NUMBER: _ClassVar[int]
+    limits: _containers.RepeatedCompositeFieldContainer[LimitStatus]
+    paused_for_ms: int
+    def __init__(self, limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ..., paused_for_ms: _Optional[int] = ...) -> None: ...
+
+class SettleRequest(_message.Message):
+    __slots__ = ("domain", "key", "request_id", "cost")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    request_id: str
+    cost: int
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., request_id: _Optional[str] = ..., cost: _Optional[int] = ...) -> None: ...
+
+class SettleResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PauseRequest(_message.Message):
+    __slots__ = ("domain", "key", "duration_ms")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    DURATION_MS_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    duration_ms: int
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., duration_ms: _Optional[int] = ...) -> None: ...
+
+class PauseResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PrefetchRequest(_message.Message):
+    __slots__ = ("domain", "key", "request_id", "permits")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    PERMITS_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    request_id: str
+    permits: int
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., request_id: _Optional[str] = ..., permits: _Optional[int] = ...) -> None: ...
+
+class PrefetchResponse(_message.Message):
+    __slots__ = ("permits", "valid_for_ms", "unsupported", "grant")
+    PERMITS_FIELD_NUMBER: _ClassVar[int]
+    VALID_FOR_MS_FIELD_NUMBER: _ClassVar[int]
+    UNSUPPORTED_FIELD_NUMBER: _ClassVar[int]
+    GRANT_FIELD_NUMBER: _ClassVar[int]
+    permits: int
+    valid_for_ms: int
+    unsupported: bool
+    grant: AcquireResponse
+    def __init__(self, permits: _Optional[int] = ..., valid_for_ms: _Optional[int] = ..., unsupported: bool = ..., grant: _Optional[_Union[AcquireResponse, _Mapping]] = ...) -> None: ...
+
+class ResetRequest(_message.Message):
+    __slots__ = ("domain", "key")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
+class ResetResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListCountersRequest(_message.Message):
+    __slots__ = ("domain", "key", "page_size", "page_token")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    page_size: int
+    page_token: str
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class CounterStatus(_message.Message):
+    __slots__ = ("domain", "key", "limits", "paused_for_ms", "error")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FOR_MS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    limits: _containers.RepeatedCompositeFieldContainer[LimitStatus]
+    paused_for_ms: int
+    error: str
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ..., paused_for_ms: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
+
+class ListCountersResponse(_message.Message):
+    __slots__ = ("counters", "next_page_token")
+    COUNTERS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    counters: _containers.RepeatedCompositeFieldContainer[CounterStatus]
+    next_page_token: str
+    def __init__(self, counters: _Optional[_Iterable[_Union[CounterStatus, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class ListLedgerRequest(_message.Message):
+    __slots__ = ("domain", "key", "page_size", "page_token")
+    DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    domain: str
+    key: str
+    page_size: int
+    page_token: str
+    def __init__(self, domain: _Optional[str] = ..., key: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class LedgerEntry(_message.Message):
+    __slots__ = ("limit_name", "txn_id", "epoch", "number", "cost")
+    LIMIT_NAME_FIELD_NUMBER: _ClassVar[int]
+    TXN_ID_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    limit_name: str
+    txn_id: str
+    epoch: int
+    number: int
+    cost: int
+    def __init__(self, limit_name: _Optional[str] = ..., txn_id: _Optional[str] = ..., epoch: _Optional[int] = ..., number: _Optional[int] = ..., cost: _Optional[int] = ...) -> None: ...
+
+class ListLedgerResponse(_message.Message):
+    __slots__ = ("entries", "next_page_token")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[LedgerEntry]
+    next_page_token: str
+    def __init__(self, entries: _Optional[_Iterable[_Union[LedgerEntry, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
