@@ -1,0 +1,201 @@
+"""The commands, their flags and their help."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from sluicegate_service.durations import parse_duration
+
+# argparse drops a `--` inside the command to run, so those travel as a word no argv can hold.
+_LATER_DASHES = "\0"
+
+
+class _AddCommand(Protocol):
+    def __call__(self, name: str, summary: str, *examples: str) -> argparse.ArgumentParser: ...
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    words = list(argv)
+    if words[:1] == ["run"] and "--" in words:
+        tail = words.index("--") + 1
+        words[tail:] = [_LATER_DASHES if word == "--" else word for word in words[tail:]]
+    return build_parser().parse_args(words)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sluicegate",
+        description="Exact, durable rate limits for a fleet.",
+        epilog="Each command has examples: sluicegate COMMAND --help",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for define in (_serve, _check, _acquire, _run, _status, _reset, _pause, _completion):
+        define(partial(_add_command, commands))
+    return parser
+
+
+def _add_command(commands: Any, name: str, summary: str, *examples: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary,
+        epilog="examples:\n" + "\n".join(f"  {example}" for example in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    return parser
+
+
+def _serve(add: _AddCommand) -> None:
+    parser = add(
+        "serve",
+        "run a replica",
+        "sluicegate serve",
+        "ETCD_ENDPOINTS=etcd1:2379,etcd2:2379 sluicegate serve --config limits.yaml",
+    )
+    parser.add_argument("--config", metavar="FILE", help="the YAML config")
+    parser.add_argument("--listen", metavar="HOST:PORT", help="where to serve gRPC")
+    parser.add_argument("--http", metavar="HOST:PORT", help="where to serve HTTP and metrics")
+    parser.add_argument("--data-dir", metavar="DIR", help="where SQLite keeps usage, without etcd")
+    parser.add_argument(
+        "--allow-anonymous", action="store_true", help="serve off loopback without credentials"
+    )
+
+
+def _check(add: _AddCommand) -> None:
+    parser = add(
+        "check", "validate a config and print the limits in force", "sluicegate check limits.yaml"
+    )
+    parser.add_argument("file", metavar="FILE", help="the YAML config")
+
+
+def _acquire(add: _AddCommand) -> None:
+    parser = add(
+        "acquire",
+        "ask for quota; exit 0 if granted, 1 if denied, 2 on an error",
+        "sluicegate acquire vfs job-17 && ./attach-volume",
+        "sluicegate acquire api --key alice --cost 5 --wait 30s",
+    )
+    _counter_flags(parser)
+    parser.add_argument("txn_id", metavar="TXN_ID", nargs="?", default="", help="a ledger label")
+    _charge_flags(parser, wait="0")
+
+
+def _run(add: _AddCommand) -> None:
+    parser = add(
+        "run",
+        "wait for a grant, then run a command",
+        "sluicegate run vfs -- ./attach-volume --size 100",
+        "sluicegate run llm --cost 4000 --wait 5m -- python summarize.py",
+    )
+    _counter_flags(parser)
+    parser.add_argument(
+        "argv", metavar="COMMAND", nargs="+", type=_restore_dashes, help="what to run, after --"
+    )
+    parser.add_argument("--txn-id", default="", help="a ledger label")
+    _charge_flags(parser, wait=None)
+
+
+def _status(add: _AddCommand) -> None:
+    parser = add(
+        "status",
+        "show usage: of every counter, or of one domain with its ledger",
+        "sluicegate status --watch",
+        "sluicegate status api --key alice --json",
+    )
+    _counter_flags(parser, nargs="?", default="")
+    parser.add_argument("--watch", action="store_true", help="refresh every second")
+    parser.add_argument("--json", action="store_true", help="print one line of JSON a report")
+    parser.add_argument(
+        "--max",
+        metavar="N",
+        type=_count,
+        default=1000,
+        help="list at most N counters and N grants (default 1000; 0 for all)",
+    )
+
+
+def _reset(add: _AddCommand) -> None:
+    summary = "clear a counter's usage, ledger and pause"
+    _counter_flags(add("reset", summary, "sluicegate reset vfs", "sluicegate reset api --key bob"))
+
+
+def _pause(add: _AddCommand) -> None:
+    parser = add(
+        "pause",
+        "deny a counter on every replica for a time",
+        "sluicegate pause vfs 30s",
+        "sluicegate pause api 1h30m --key alice",
+    )
+    _counter_flags(parser)
+    parser.add_argument("duration", metavar="DURATION", type=_seconds, help="up to 48h")
+
+
+def _completion(add: _AddCommand) -> None:
+    parser = add(
+        "completion", "print a shell's completion script", 'eval "$(sluicegate completion bash)"'
+    )
+    parser.add_argument("shell", choices=("bash", "zsh", "tcsh", "fish"), help="your shell")
+
+
+def _counter_flags(parser: argparse.ArgumentParser, **domain: Any) -> None:
+    parser.add_argument("domain", metavar="DOMAIN", help="a domain or a service name", **domain)
+    parser.add_argument("--key", default="", help="the key, in a per_key domain")
+    _connection_flags(parser)
+
+
+def _charge_flags(parser: argparse.ArgumentParser, wait: str | None) -> None:
+    parser.add_argument("--cost", metavar="N", type=_count, help="what to charge (default 1)")
+    parser.add_argument(
+        "--wait",
+        metavar="DURATION",
+        type=_seconds,
+        default=wait,
+        help=f"queue for at most this long (default: {wait or 'as long as it takes'})",
+    )
+
+
+def _connection_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("connection").add_argument
+    add(
+        "--target",
+        metavar="HOST:PORT",
+        help="replicas, comma-separated (default: $SLUICEGATE_TARGET, or 127.0.0.1:50051)",
+    )
+    add("--timeout", metavar="DURATION", type=_seconds, default=5.0, help="a call's deadline (5s)")
+    add("--token-file", metavar="FILE", help="holds the bearer token (default: $SLUICEGATE_TOKEN)")
+    add("--tls", action="store_true", help="use TLS; each flag below implies it")
+    add("--tls-ca", metavar="FILE", help="the authorities to trust, in PEM")
+    add("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
+    add("--tls-key", metavar="FILE", help="that certificate's private key")
+    add("--tls-server-name", metavar="NAME", help="the name to expect, if not the target's host")
+
+
+def _seconds(text: str) -> float:
+    bare_number = re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", text)
+    try:
+        return parse_duration(f"{text}s" if bare_number else text) / 1e6
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 10^18")
+    return int(text)
+
+
+def _restore_dashes(word: str) -> str:
+    return "--" if word == _LATER_DASHES else word
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked: importing importlib.metadata takes 30 ms."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"sluicegate {version('sluicegate')}")
+        parser.exit()
