@@ -1,0 +1,57 @@
+"""The ways a call or a start-up can fail. `status` is the gRPC code that a caller sees."""
+
+
+class ServiceError(Exception):
+    status = "INTERNAL"
+
+
+class InvalidRequest(ServiceError):
+    status = "INVALID_ARGUMENT"
+
+
+class NotFound(ServiceError):
+    status = "NOT_FOUND"
+
+
+class AlreadySettled(ServiceError):
+    status = "FAILED_PRECONDITION"
+
+
+class MutexHeld(ServiceError):
+    status = "ABORTED"
+
+
+class Overloaded(ServiceError):
+    status = "RESOURCE_EXHAUSTED"
+
+
+class Unreadable(ServiceError):
+    """A stored value is damaged."""
+
+    status = "DATA_LOSS"
+
+
+class NewerFormat(Unreadable):
+    """A stored value is from a newer release, and so must not be overwritten."""
+
+
+class Unavailable(ServiceError):
+    """This replica declines to serve; another may."""
+
+    status = "UNAVAILABLE"
+
+
+class StoreDown(Unavailable):
+    """The only failure that a domain's `when_store_down` answers."""
+
+
+class Unauthenticated(ServiceError):
+    status = "UNAUTHENTICATED"
+
+
+class PermissionDenied(ServiceError):
+    status = "PERMISSION_DENIED"
+
+
+class SetupError(Exception):
+    """The config, a file that it names, or a port is unusable. The message is one line."""

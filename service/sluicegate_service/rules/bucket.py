@@ -1,0 +1,93 @@
+"""Token buckets, in whole numbers: `used` tokens are out, and the next is `progress / period` back.
+
+A refund may not return what the refill has already made good. Had a charge been smaller by r, the
+bucket would now be fuller by r or by the least that was out at any time since, whichever is less.
+`lows` keeps that least for the marked charges.
+"""
+
+from typing import Self
+
+from .limit import DAY, Limit, Usage
+
+MAX_LOWS = 16
+# Keeps `end` a time that stores can hold, however deep the debt.
+LONGEST_DEBT = 36_500 * DAY
+
+
+class TokenBucket(Usage, tag="token_bucket"):
+    at: int
+    progress: int = 0
+    # (t, low): since any mark after the previous t and up to this one, `used` was never under low.
+    # Both numbers rise along the list.
+    lows: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def carrying(cls, limit: Limit, used: int, now: int) -> Self:
+        bucket = cls(used, now, now)
+        bucket._set_end(limit)
+        return bucket
+
+    def advance(self, limit: Limit, now: int) -> None:
+        progress = min(self.progress, limit.period - 1) + (now - self.at) * limit.count
+        refilled, self.progress = divmod(progress, limit.period)
+        self.at = now
+        self._lower(refilled)
+        # A slower rate does not keep usage past the time that its record was to be kept for.
+        self.end = min(self.end, self.frees_at(limit, self.used, now))
+
+    def charge(self, limit: Limit, amount: int, now: int) -> None:
+        self.used += amount
+        self._set_end(limit)
+
+    def frees_at(self, limit: Limit, amount: int, now: int) -> int:
+        return min(self.end, now + self._refill_time(limit, amount))
+
+    def mark(self, limit: Limit, now: int) -> int:
+        # Marks from before this list began belong to a bucket that has been full since.
+        earlier = [entry for entry in self.lows if entry[0] < now] or [(now - 1, 0)]
+        self.lows = _thinned([*earlier, (now, self.used)])
+        return now
+
+    def refund(self, limit: Limit, amount: int, charged: int, mark: int, now: int) -> None:
+        lowest = next((low for until, low in self.lows if until >= mark), 0)
+        # Thinning understates a low, but even all the refill since cannot take more than itself.
+        surely_out = charged + (mark - now) * limit.count // limit.period
+        amount = min(amount, self.used, max(lowest, surely_out))
+        self.lows = tuple((t, max(0, low - amount) if t >= mark else low) for t, low in self.lows)
+        self._lower(amount)
+        self._set_end(limit)
+
+    def is_sound(self) -> bool:
+        return self.used >= 0 and self.progress >= 0 and self.at <= self.end
+
+    def _lower(self, amount: int) -> None:
+        self.used -= amount
+        if self.used <= 0:
+            self.used, self.progress, self.lows = 0, 0, ()
+        elif self.lows:
+            self.lows = _capped(self.lows, self.used)
+
+    def _set_end(self, limit: Limit) -> None:
+        self.end = self.at + self._refill_time(limit, self.used)
+
+    def _refill_time(self, limit: Limit, amount: int) -> int:
+        if not limit.count:
+            return limit.period
+        return min(LONGEST_DEBT, -((self.progress - amount * limit.period) // limit.count))
+
+
+def _capped(lows: tuple[tuple[int, int], ...], used: int) -> tuple[tuple[int, int], ...]:
+    """No low is above a later one, or above `used`."""
+    kept: list[tuple[int, int]] = []
+    for until, low in reversed(lows):
+        if not kept or low < kept[-1][1]:
+            kept.append((until, min(low, used)))
+    return tuple(reversed(kept))
+
+
+def _thinned(lows: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    """Merges the two closest neighbours into the lower, which can only shrink a refund."""
+    if len(lows) > MAX_LOWS:
+        i = min(range(1, len(lows)), key=lambda i: (lows[i][1] + 1) / (lows[i - 1][1] + 1))
+        lows[i - 1 : i + 1] = [(lows[i][0], lows[i - 1][1])]
+    return tuple(lows)

@@ -1,0 +1,82 @@
+"""A limit, and the interface that each algorithm gives to its usage."""
+
+import time
+from typing import Protocol, Self
+
+from msgspec import Struct
+
+MILLISECOND = 1_000
+SECOND = 1_000_000
+HOUR = 3_600 * SECOND
+DAY = 24 * HOUR
+
+# Counts stay exact in JSON readers that use doubles.
+MAX_COUNT = 10**15
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000
+
+
+class Alignment(Protocol):
+    def next_boundary(self, now: int) -> int:
+        """The first window edge after `now`."""
+
+
+class Limit(Struct, frozen=True, kw_only=True):
+    """`count` in each `period`, of which `size` may be in use at once."""
+
+    name: str
+    count: int
+    period: int
+    size: int
+    algorithm: "type[Usage]"
+    alignment: Alignment | None = None
+    counts_requests: bool = False
+    shadow: bool = False
+
+    def amount(self, cost: int) -> int:
+        """What one request of this cost takes from the limit."""
+        return 1 if cost and self.counts_requests else cost
+
+
+class Usage(Struct, tag_field="kind", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One limit's usage in one counter, as stored.
+
+    `end` is when all of it will have lapsed. It is stored so that a replica can keep and clean up
+    the usage of limits that its own config lacks. The methods assume `now < end`, or no usage.
+    """
+
+    used: int
+    end: int
+
+    @classmethod
+    def carrying(cls, limit: Limit, used: int, now: int) -> Self:
+        """The usage after `used` was charged at `now` to an unused limit."""
+        raise NotImplementedError
+
+    def advance(self, limit: Limit, now: int) -> None:
+        """Drops what has lapsed by `now`."""
+
+    def charge(self, limit: Limit, amount: int, now: int) -> None:
+        raise NotImplementedError
+
+    def frees_at(self, limit: Limit, amount: int, now: int) -> int:
+        """The first time at which `used` will have fallen by `amount`."""
+        raise NotImplementedError
+
+    def mark(self, limit: Limit, now: int) -> int:
+        """Identifies the charge just made, for `refund`."""
+        raise NotImplementedError
+
+    def refund(self, limit: Limit, amount: int, charged: int, mark: int, now: int) -> None:
+        """Gives back `amount` of a marked charge of `charged`, as far as it has not lapsed."""
+        raise NotImplementedError
+
+    def is_blank(self) -> bool:
+        """Whether storing it would tell nothing."""
+        return not self.used
+
+    def is_sound(self) -> bool:
+        """Whether a stored value keeps the algorithm's invariants."""
+        return self.used >= 0

@@ -1,0 +1,85 @@
+"""Decides many requests to one counter as `denial`, `charge` and `standing` would one by one.
+
+The grants of a stretch take effect at one instant, so they are charged once and share one
+`reset_after_ms`. Every cost is at least 1.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+
+from .decision import Decision
+from .tally import Meter, Tally
+
+
+def decide_run(tally: Tally, costs: Sequence[int]) -> list[Decision]:
+    totals = list(accumulate(costs, initial=0))
+    decisions: list[Decision] = []
+    start = 0
+    while start < len(costs):
+        denial = tally.denial(costs[start])
+        if denial is None:
+            stop = _end_of_grants(tally, totals, start)
+            decisions += _grant(tally, totals[start : stop + 1])
+        else:
+            stop = _end_of_equals(costs, start)
+            denial.repeats = [denial.remaining] * (stop - start - 1)
+            decisions.append(denial)
+        start = stop
+    return decisions
+
+
+def _end_of_equals(costs: Sequence[int], start: int) -> int:
+    return next((i for i in range(start, len(costs)) if costs[i] != costs[start]), len(costs))
+
+
+def _end_of_grants(tally: Tally, totals: list[int], start: int) -> int:
+    stop = len(totals) - 1
+    for limit, usage in tally.meters:
+        left = limit.size - usage.used
+        if limit.counts_requests:
+            end = start + left
+        else:
+            end = bisect_right(totals, totals[start] + left) - 1
+        # Only a shadow limit can be over already. A stretch is wholly inside it or wholly over.
+        if start < end < stop:
+            stop = end
+    return stop
+
+
+def _grant(tally: Tally, totals: list[int]) -> Iterator[Decision]:
+    tracks = [(meter, _left_after_each(meter, totals)) for meter in _tightest_of_each_kind(tally)]
+    count = len(totals) - 1
+    tally.charge(totals[-1] - totals[0], count)
+    if not tracks:
+        yield Decision(True, repeats=[0] * (count - 1))
+    elif len(tracks) == 1:
+        yield _repeated(tally, *tracks[0])
+    else:
+        pairs = zip(tracks[0][1], tracks[1][1], strict=True)
+        for second, stretch in groupby(pairs, key=lambda pair: pair[1] < pair[0]):
+            yield _repeated(tally, tracks[second][0], [pair[second] for pair in stretch])
+
+
+def _tightest_of_each_kind(tally: Tally) -> list[Meter]:
+    """Limits that count the same thing fall together, so only these can have least left."""
+    tightest: dict[bool, tuple[int, int]] = {}
+    for place, (limit, usage) in enumerate(tally.meters):
+        if not limit.shadow:
+            rank = (limit.size - usage.used, place)
+            tightest[limit.counts_requests] = min(rank, tightest.get(limit.counts_requests, rank))
+    return [tally.meters[place] for place in sorted(place for _, place in tightest.values())]
+
+
+def _left_after_each(meter: Meter, totals: list[int]) -> Sequence[int]:
+    limit, usage = meter
+    left, count = limit.size - usage.used, len(totals) - 1
+    if limit.counts_requests or totals[-1] - totals[0] == count:
+        return range(left - 1, left - 1 - count, -1)
+    return [left + totals[0] - total for total in totals[1:]]
+
+
+def _repeated(tally: Tally, meter: Meter, left: Sequence[int]) -> Decision:
+    decision = tally.describe(meter)
+    decision.remaining, decision.repeats = left[0], left[1:]
+    return decision

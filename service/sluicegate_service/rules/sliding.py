@@ -1,0 +1,56 @@
+"""Sliding windows: no interval of one period holds more than the limit.
+
+A grant counts until a period after the end of the slot that it fell in. That is never less than a
+period, at most 2% more, and needs 51 numbers however many grants there are.
+"""
+
+from typing import Self
+
+from .limit import Limit, Usage
+
+SLOTS_A_PERIOD = 50
+
+
+class SlidingWindow(Usage, tag="sliding"):
+    slots: dict[int, int]  # when it lapses -> amount
+
+    @classmethod
+    def carrying(cls, limit: Limit, used: int, now: int) -> Self:
+        end = _lapse_time(limit, now)
+        return cls(used, end, {end: used} if used else {})
+
+    def advance(self, limit: Limit, now: int) -> None:
+        for lapse in [lapse for lapse in self.slots if lapse <= now]:
+            self.used -= self.slots.pop(lapse)
+
+    def charge(self, limit: Limit, amount: int, now: int) -> None:
+        lapse = _lapse_time(limit, now)
+        self.slots[lapse] = self.slots.get(lapse, 0) + amount
+        self.used += amount
+        self.end = max(self.end, lapse)
+
+    def frees_at(self, limit: Limit, amount: int, now: int) -> int:
+        # Sorted here, because a shortened period puts new slots before old ones.
+        for lapse in sorted(self.slots):
+            amount -= self.slots[lapse]
+            if amount <= 0:
+                return min(lapse, self.end)
+        return self.end
+
+    def mark(self, limit: Limit, now: int) -> int:
+        return _lapse_time(limit, now)
+
+    def refund(self, limit: Limit, amount: int, charged: int, mark: int, now: int) -> None:
+        held = self.slots.pop(mark, 0)
+        self.used -= min(amount, held)
+        if held > amount:
+            self.slots[mark] = held - amount
+        self.end = min(self.end, max(self.slots, default=self.end))
+
+    def is_sound(self) -> bool:
+        return self.used == sum(self.slots.values()) and min(self.slots.values(), default=0) >= 0
+
+
+def _lapse_time(limit: Limit, now: int) -> int:
+    width = limit.period // SLOTS_A_PERIOD
+    return now + -now % width + limit.period

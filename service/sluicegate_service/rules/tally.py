@@ -1,0 +1,186 @@
+"""The decision: a counter's limits and stored usage, brought to one instant.
+
+A Tally is a private copy. Nothing that it is charged counts until its `encode()` is committed.
+"""
+
+from collections.abc import Sequence
+
+from .decision import Decision, LimitStatus, Reason
+from .limit import MAX_COUNT, Limit, Usage
+from .records import FORMAT_VERSION, CounterRecord, Receipt, decode_counter, encode
+
+Meter = tuple[Limit, Usage]
+
+
+class Tally:
+    """`now` is the counter's time, which never goes back. Waits are counted from `clock`."""
+
+    __slots__ = ("changed", "clock", "limits", "meters", "now", "record", "shadow_denials")
+
+    def __init__(self, limits: Sequence[Limit], stored: bytes | None, clock: int) -> None:
+        if stored is None:
+            self.record = CounterRecord(FORMAT_VERSION, clock, clock, {})
+        else:
+            self.record = decode_counter(stored)
+        self.clock = clock
+        self.changed = False
+        self.shadow_denials: dict[str, int] | None = None
+        self.bind(limits, clock)
+
+    def bind(self, limits: Sequence[Limit], now: int) -> None:
+        """Brings the usage to `now`, under these limits. Others' usage stays in the record."""
+        record = self.record
+        self.limits = limits
+        self.now = now = now if now > record.at else record.at
+        self.meters: list[Meter] = []
+        usages: dict[str, Usage] = record.limits  # type: ignore[assignment]
+        for limit in limits:
+            usage = usages.get(limit.name)
+            if usage is None or usage.end <= now or usage.is_blank():
+                usage = usages[limit.name] = limit.algorithm.carrying(limit, 0, now)
+            else:
+                if type(usage) is not limit.algorithm:
+                    usage = usages[limit.name] = _converted(usage, limit, record.at, now)
+                usage.advance(limit, now)
+            self.meters.append((limit, usage))
+        record.at = now
+
+    def copy(self) -> "Tally":
+        return Tally(self.limits, encode(self.record), self.clock)
+
+    def encode(self) -> tuple[bytes, int]:
+        """The value to store, and the time after which it tells nothing."""
+        record, now = self.record, self.now
+        if record.paused_until <= now:
+            record.paused_until = 0
+        expires = record.paused_until or now
+        kept = {}
+        for name, usage in record.limits.items():
+            if usage.end > now and not usage.is_blank():
+                kept[name] = usage
+                if usage.end > expires:
+                    expires = usage.end
+        stored = CounterRecord(FORMAT_VERSION, record.born, now, kept, record.paused_until)
+        return encode(stored), expires
+
+    def denial(self, cost: int) -> Decision | None:
+        """None if the cost fits now."""
+        fits_at, blocker = self.fits_at(cost)
+        if fits_at == self.now:
+            return None
+        decision = self.describe(blocker) if blocker else self.standing()
+        decision.allowed = False
+        if fits_at is None:
+            decision.reason = Reason.NEVER_FITS
+        else:
+            paused = self.record.paused_until > self.now
+            decision.reason = Reason.PAUSED if paused else Reason.EXHAUSTED
+            decision.retry_after_ms = self.ms_until(fits_at)
+        return decision
+
+    def fits_at(self, cost: int) -> tuple[int | None, Meter | None]:
+        """When the cost fits, if ever, and the limit that it waits longest for."""
+        latest, blocker = self.now, None
+        for meter in self.meters:
+            limit, usage = meter
+            amount = limit.amount(cost)
+            excess = usage.used + amount - limit.size
+            if (excess <= 0 and limit.size) or limit.shadow:
+                continue
+            if amount > limit.size or not limit.size:
+                return None, meter
+            frees_at = usage.frees_at(limit, excess, self.now)
+            if frees_at > latest:
+                latest, blocker = frees_at, meter
+        return max(latest, self.record.paused_until), blocker
+
+    def charge(self, cost: int, requests: int = 1) -> None:
+        """Charges `requests` requests that cost `cost` in all, whether or not they fit."""
+        if not cost:
+            return
+        self.changed = True
+        for limit, usage in self.meters:
+            usage.charge(limit, requests if limit.counts_requests else cost, self.now)
+            if limit.shadow and usage.used > limit.size:
+                self._note_shadow_denial(limit, min(requests, usage.used - limit.size))
+
+    def standing(self) -> Decision:
+        """A grant that describes the enforced limit with least left."""
+        tightest, least = None, 0
+        for meter in self.meters:
+            limit, usage = meter
+            left = limit.size - usage.used
+            if not limit.shadow and (tightest is None or left < least):
+                tightest, least = meter, left
+        return self.describe(tightest) if tightest else Decision(True)
+
+    def marks(self) -> dict[str, tuple[str, int]]:
+        """Where the charge just made lies in each limit."""
+        return {lim.name: (_tag(usage), usage.mark(lim, self.now)) for lim, usage in self.meters}
+
+    def settle(self, receipt: Receipt, cost: int) -> None:
+        """Corrects a charge to `cost`: more is charged now, less goes back where it came from."""
+        self.changed = True
+        for limit, usage in self.meters:
+            if limit.counts_requests and not receipt.permits:
+                continue
+            algorithm, mark = receipt.marks.get(limit.name, ("", 0))
+            if cost > receipt.cost:
+                usage.charge(limit, cost - receipt.cost, self.now)
+            elif algorithm == _tag(usage) and receipt.born == self.record.born:
+                usage.refund(limit, receipt.cost - cost, receipt.cost, mark, self.now)
+
+    def pause(self, duration: int) -> None:
+        self.changed = True
+        self.record.paused_until = max(self.record.paused_until, self.now + duration)
+
+    def reset(self) -> None:
+        self.changed = True
+        born = max(self.now, self.record.born + 1)
+        self.record = CounterRecord(FORMAT_VERSION, born, self.now, {})
+        self.bind(self.limits, self.now)
+
+    def statuses(self) -> list[LimitStatus]:
+        return [
+            LimitStatus(
+                limit.name,
+                limit.size,
+                min(usage.used, 1_000 * MAX_COUNT),  # debt has no bound, and int64 has
+                max(0, limit.size - usage.used),
+                0 if usage.is_blank() else self.ms_until(usage.end),
+                limit.shadow,
+            )
+            for limit, usage in self.meters
+        ]
+
+    def paused_for_ms(self) -> int:
+        until = self.record.paused_until
+        return self.ms_until(until) if until > self.now else 0
+
+    def ms_until(self, time: int) -> int:
+        """Rounded up."""
+        return -((self.clock - time) // 1_000)
+
+    def describe(self, meter: Meter) -> Decision:
+        limit, usage = meter
+        reset_after_ms = 0 if usage.is_blank() else self.ms_until(usage.end)
+        left = limit.size - usage.used
+        return Decision(True, limit.name, limit.size, left if left > 0 else 0, reset_after_ms)
+
+    def _note_shadow_denial(self, limit: Limit, requests: int) -> None:
+        counts = self.shadow_denials = self.shadow_denials or {}
+        counts[limit.name] = counts.get(limit.name, 0) + requests
+
+
+def _tag(usage: Usage) -> str:
+    return str(usage.__struct_config__.tag)
+
+
+def _converted(old: Usage, limit: Limit, written: int, now: int) -> Usage:
+    """Carries `used` to another algorithm, as of the last write.
+
+    Denials write nothing, so a conversion as of `now` would put the end off with every call.
+    """
+    usage = limit.algorithm.carrying(limit, old.used, written)
+    usage.end = min(usage.end, old.end)
+    return usage if usage.end > now else limit.algorithm.carrying(limit, 0, now)
