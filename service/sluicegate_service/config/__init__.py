@@ -1,0 +1,1 @@
+"""From the YAML file, the environment and flags to settings and limits."""

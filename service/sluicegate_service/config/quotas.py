@@ -1,0 +1,164 @@
+"""The `defaults`, `domains` and `services` sections, and the Policy that they make."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from ..durations import parse_duration
+from ..rules.limit import DAY, SECOND
+from .document import Mistake, Section
+from .policy import MAX_NAME_BYTES, Limits, Plan, Policy, glob_matcher
+from .rates import LimitSection
+
+MAX_LIMITS = 32
+DEFAULTS_LABEL = "(defaults)"
+
+
+def _check_name(name: str) -> str:
+    if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+        raise ValueError(f"a name must be 1 to {MAX_NAME_BYTES} bytes")
+    return name
+
+
+def _check_limit_name(name: str) -> str:
+    if name == "mutex":
+        raise ValueError("a limit cannot be named `mutex`: the domain's lock has that name")
+    return name
+
+
+def _parse_fallback(value: object) -> str | LimitSection:
+    if not isinstance(value, str):
+        raise ValueError("write error, allow, or a rate such as 5/1s")
+    if value.lower() in ("error", "allow"):
+        return value.lower()
+    return LimitSection.model_validate(value)
+
+
+def _parse_request_ttl(value: object) -> int:
+    ttl = parse_duration(str(value))
+    if not SECOND <= ttl <= 30 * DAY:
+        raise ValueError("must be from 1 s to 30 days")
+    return ttl
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+LimitSections = dict[Annotated[Name, AfterValidator(_check_limit_name)], LimitSection]
+
+_BUILT_IN = {
+    "burst": LimitSection.model_validate("60/1m"),
+    "sustained": LimitSection.model_validate("1000/24h"),
+}
+
+
+class KeySection(Section):
+    limits: LimitSections = Field(default_factory=dict)
+
+    def over(self, base: LimitSections) -> LimitSections:
+        own = self.limits.items()
+        return base | {name: base[name].overlaid(it) if name in base else it for name, it in own}
+
+
+class DomainSection(Section):
+    limits: LimitSections | None = None
+    per_key: bool = False
+    keys: dict[Name, KeySection] = Field(default_factory=dict)
+    ledger: bool = True
+    when_store_down: Annotated[str | LimitSection, PlainValidator(_parse_fallback)] = "error"
+
+    def limits_or(self, inherited: LimitSections) -> LimitSections:
+        return inherited if self.limits is None else self.limits
+
+    def build(self, label: str, inherited: LimitSections, place: tuple[str, ...]) -> Plan:
+        if self.keys and not self.per_key:
+            raise Mistake((*place, "keys"), "needs `per_key: true`")
+        base = self.limits_or(inherited)
+        limits = _build_limits(base, place)
+        keys = {k: _build_limits(it.over(base), (*place, "keys", k)) for k, it in self.keys.items()}
+        return Plan(
+            label=label,
+            limits=limits,
+            per_key=self.per_key,
+            ledger=self.ledger and not self.per_key,
+            when_store_down=self._fallback((*place, "when_store_down")),
+            exact_keys={key: each for key, each in keys.items() if "*" not in key},
+            key_globs=tuple((glob_matcher([k]), each) for k, each in keys.items() if "*" in k),
+        )
+
+    def _fallback(self, place: tuple[str, ...]) -> Literal["error"] | Limits:
+        if isinstance(self.when_store_down, LimitSection):
+            return (self.when_store_down.build("when_store_down", place),)
+        return () if self.when_store_down == "allow" else "error"
+
+    def describe(self, title: str, inherited: LimitSections) -> Iterator[str]:
+        base = self.limits_or(inherited)
+        yield title + ", per key" * self.per_key + ", no ledger" * (not self.ledger)
+        yield from [f"  {name!r}: {limit}" for name, limit in base.items()] or ["  no limits"]
+        for key, section in self.keys.items():
+            yield f"  key {key!r}"
+            yield from (f"    {name!r}: {limit}" for name, limit in section.over(base).items())
+        if self.when_store_down != "error":
+            yield f"  when the store is down: {self.when_store_down}"
+
+
+def _build_limits(sections: LimitSections, place: tuple[str, ...]) -> Limits:
+    if len(sections) > MAX_LIMITS:
+        raise Mistake((*place, "limits"), f"a counter may have at most {MAX_LIMITS} limits")
+    return tuple(each.build(name, (*place, "limits", name)) for name, each in sections.items())
+
+
+class ServiceSection(Section):
+    domain: Name
+
+
+class Quotas(Section):
+    defaults: DomainSection | None = None
+    domains: dict[Name, DomainSection] | None = None
+    services: dict[Name, ServiceSection] = Field(default_factory=dict)
+    request_ttl: Annotated[int, BeforeValidator(_parse_request_ttl)] = 600 * SECOND
+
+    @cached_property
+    def policy(self) -> Policy:
+        unlisted = self._unlisted()
+        return Policy(
+            domains={
+                name: section.build(name, self._inherited(), ("domains", name))
+                for name, section in (self.domains or {}).items()
+            },
+            default=unlisted.build(DEFAULTS_LABEL, _BUILT_IN, ("defaults",)) if unlisted else None,
+            services={name: section.domain for name, section in self.services.items()},
+            request_ttl=self.request_ttl,
+        )
+
+    @model_validator(mode="after")
+    def _check_services(self) -> Self:
+        policy = self.policy
+        for name, domain in policy.services.items():
+            place = ("services", name)
+            if policy.plan_of(domain) is None:
+                raise Mistake(place, f"the domain {domain!r} is not under `domains`")
+            if name != domain and name in policy.domains:
+                raise Mistake(place, "a domain has this name too, so callers could mean either")
+            if policy.domain_of(domain) != domain:
+                raise Mistake(place, f"{domain!r} is a service: name its domain instead")
+        return self
+
+    def describe(self) -> Iterator[str]:
+        """The limits in force, line by line."""
+        for name, section in (self.domains or {}).items():
+            yield from section.describe(f"domain {name!r}", self._inherited())
+        if unlisted := self._unlisted():
+            yield from unlisted.describe(
+                "any other domain" if self.domains else "any domain", _BUILT_IN
+            )
+        else:
+            yield "any other domain is NOT_FOUND"
+        for name, service in self.services.items():
+            yield f"service {name!r} uses domain {service.domain!r}"
+
+    def _unlisted(self) -> DomainSection | None:
+        return self.defaults or (DomainSection() if self.domains is None else None)
+
+    def _inherited(self) -> LimitSections:
+        return self.defaults.limits_or(_BUILT_IN) if self.defaults else _BUILT_IN
