@@ -1,0 +1,1 @@
+"""etcd and SQLite behind one interface. Stores know no policy and decide nothing."""

@@ -1,0 +1,1 @@
+"""The etcd store, on aetcd's generated stubs and channels of our own."""

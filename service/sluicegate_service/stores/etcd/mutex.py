@@ -1,0 +1,104 @@
+"""A domain's mutex, by etcd's own recipe: whoever created the oldest key under it holds it.
+
+A lock can be lost without a word when its lease expires, so holding it proves nothing by itself:
+the commit compares the key's create revision.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from aetcd import rpc
+
+from ...errors import ServiceError
+from ...tasks import Tasks
+from .. import keys
+from ..store import Turn
+from .cluster import Cluster
+from .leases import is_missing_lease
+from .session import Session
+from .watches import Watches
+
+MAX_STANDING_WATCHES = 256
+RECHECK_SECONDS = 0.25  # in case the watch is broken
+
+
+class Mutexes:
+    def __init__(self, cluster: Cluster, watches: Watches, tasks: Tasks) -> None:
+        self.session = Session(cluster)
+        self._cluster = cluster
+        self._watches = watches
+        self._tasks = tasks
+        self._departures: dict[str, tuple[asyncio.Event, Callable[[], None]]] = {}
+
+    async def lock(self, domain: str) -> Turn:
+        while True:
+            lease = await self.session.lease()
+            key = f"{keys.mutex(domain)}{lease:x}"
+            departure = self._watch_departures(domain)
+            try:
+                line = await self._join(domain, key, lease)
+            except BaseException as error:
+                self.session.abandon(lease)
+                if is_missing_lease(error):
+                    continue
+                raise
+            if turn := await self._await_turn(domain, key, line, departure):
+                return turn
+
+    def release_later(self, key: str) -> None:
+        self._tasks.spawn(self.release(key))
+
+    async def release(self, key: str) -> None:
+        try:
+            request = rpc.DeleteRangeRequest(key=self._cluster.key(key))
+            await self._cluster.call("kv.DeleteRange", request)
+        except ServiceError:
+            self.disown(key)
+
+    def disown(self, key: str) -> None:
+        """For a key that may still stand: on a living lease it would block its domain for ever."""
+        self.session.abandon(int(key.rpartition("/")[2], 16))
+
+    async def _join(self, domain: str, key: str, lease: int) -> Any:
+        request = rpc.TxnRequest()
+        request.success.add(request_put=rpc.PutRequest(key=self._cluster.key(key), lease=lease))
+        request.success.add(request_range=self._line(domain))
+        return (await self._cluster.call("kv.Txn", request)).responses[1].response_range.kvs
+
+    async def _await_turn(
+        self, domain: str, key: str, line: Any, departure: asyncio.Event
+    ) -> Turn | None:
+        """None if our place in the line was lost."""
+        waited = len(line) > 1
+        try:
+            while mine := [kv.create_revision for kv in line if kv.key == self._cluster.key(key)]:
+                if mine[0] == min(kv.create_revision for kv in line):
+                    return Turn(domain, key, mine[0], waited)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(RECHECK_SECONDS):
+                        await departure.wait()
+                departure.clear()
+                line = (await self._cluster.call("kv.Range", self._line(domain))).kvs
+        except BaseException:
+            self.release_later(key)
+            raise
+        return None
+
+    def _line(self, domain: str) -> Any:
+        return rpc.RangeRequest(**self._cluster.span(keys.mutex(domain)), keys_only=True)
+
+    def _watch_departures(self, domain: str) -> asyncio.Event:
+        """Keeps the watches of the domains locked most recently."""
+        watch = self._departures.pop(domain, None)
+        if watch is None:
+            event = asyncio.Event()
+            span = self._cluster.span(keys.mutex(domain))
+            deletions = [rpc.WatchCreateRequest.NOPUT]
+            watch = (event, self._watches.add(lambda _: event.set(), filters=deletions, **span))
+        self._departures[domain] = watch
+        if len(self._departures) > MAX_STANDING_WATCHES:
+            self._departures.pop(next(iter(self._departures)))[1]()
+        watch[0].clear()
+        return watch[0]

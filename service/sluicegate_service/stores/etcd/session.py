@@ -1,0 +1,64 @@
+"""A lease that lives as long as this replica keeps running."""
+
+import asyncio
+import contextlib
+import secrets
+
+from aetcd import rpc
+
+from ...errors import ServiceError
+from .cluster import PROBE_SECONDS, Cluster
+from .leases import revoke
+
+TTL_SECONDS = 2  # etcd's least; with its half-second sweep, a dead replica is gone within 3 s
+RENEW_SECONDS = 0.4
+
+# etcd's own lease ids are all far larger, so a compare can tell our lock keys from outsiders'.
+SESSION_ID_BOUND = 2**31
+
+
+class Session:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._lease = 0
+        self._granting = asyncio.Lock()
+        self._abandoned: set[int] = set()
+
+    async def lease(self) -> int:
+        async with self._granting:
+            if not self._lease:
+                request = rpc.LeaseGrantRequest(
+                    ID=1 + secrets.randbelow(SESSION_ID_BOUND - 1), TTL=TTL_SECONDS
+                )
+                self._lease = (await self._cluster.call("lease.LeaseGrant", request)).ID
+            return self._lease
+
+    def abandon(self, lease: int) -> None:
+        """Gives up a lease, and so whatever keys an unanswered call may have left on it."""
+        if lease and lease == self._lease:
+            self._abandoned.add(lease)
+            self._lease = 0
+
+    async def keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(RENEW_SECONDS)
+            with contextlib.suppress(ServiceError):
+                await self._renew()
+                await self._revoke_abandoned()
+
+    async def close(self) -> None:
+        self.abandon(self._lease)
+        with contextlib.suppress(ServiceError):
+            await self._revoke_abandoned()
+
+    async def _renew(self) -> None:
+        if lease := self._lease:
+            requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
+            answers = await self._cluster.call("lease.LeaseKeepAlive", requests, PROBE_SECONDS)
+            if answers and answers[0].TTL <= 0:
+                self.abandon(lease)
+
+    async def _revoke_abandoned(self) -> None:
+        for lease in list(self._abandoned):
+            await revoke(self._cluster, lease, PROBE_SECONDS)
+            self._abandoned.discard(lease)

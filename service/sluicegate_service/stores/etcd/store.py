@@ -1,0 +1,159 @@
+"""The Store on etcd."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from aetcd import rpc
+
+from ...config.etcd import EtcdSettings
+from ...errors import ServiceError, StoreDown
+from ...tasks import Tasks
+from ..store import Change, Conflict, Outcome, Record, Shortage, Store, Turn
+from .clocks import ClockCheck
+from .cluster import Cluster
+from .leases import Leases, is_missing_lease
+from .mutex import Mutexes
+from .space import Space
+from .transactions import MAX_OPERATIONS, Transaction, pack, record, records
+from .watches import Watches
+
+log = logging.getLogger(__name__)
+
+PROBE_EVERY_SECONDS = 0.25
+START_SECONDS = 6.0  # long enough for a killed predecessor's heartbeat to lapse
+
+
+class EtcdStore(Store):
+    name = "etcd"
+
+    def __init__(self, settings: EtcdSettings) -> None:
+        self._tasks = Tasks()
+        self._cluster = Cluster(settings, self._tasks)
+        self._leases = Leases(self._cluster)
+        self._watches = Watches(self._cluster)
+        self._mutexes = Mutexes(self._cluster, self._watches, self._tasks)
+        self._clock = ClockCheck(self._cluster)
+        self._space = Space(self._cluster, settings)
+        self._cluster.on_switch = self._watches.reopen
+        self._settled = asyncio.Event()
+        self.fault = self._clock.doubt()
+
+    async def start(self) -> None:
+        self._tasks.spawn(self._probe_forever())
+        self._tasks.spawn(self._clean_forever())
+        self._tasks.spawn(self._watches.run())
+        self._tasks.spawn(self._clock.session.keep_alive())
+        self._tasks.spawn(self._mutexes.session.keep_alive())
+        self._tasks.spawn(self._space.keep(lambda: self._clock.is_eldest, self._set_shortage))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._settled.wait(), START_SECONDS)
+
+    async def close(self) -> None:
+        await self._tasks.stop()
+        await asyncio.gather(self._mutexes.session.close(), self._clock.session.close())
+        await self._cluster.close()
+
+    async def read(self, keys: Collection[str]) -> dict[str, Record]:
+        wanted = list(keys)
+        if len(wanted) > MAX_OPERATIONS:
+            parts = (wanted[i : i + MAX_OPERATIONS] for i in range(0, len(wanted), MAX_OPERATIONS))
+            return {key: it for part in parts for key, it in (await self.read(part)).items()}
+        request = rpc.TxnRequest()
+        for key in wanted:
+            request.success.add().request_range.key = self._cluster.key(key)
+        return records(wanted, await self._cluster.call("kv.Txn", request))
+
+    async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, Record]]:
+        request = rpc.RangeRequest(limit=limit, **self._cluster.span(prefix))
+        request.key = max(request.key, self._cluster.key(after + "\0"))
+        found = (await self._cluster.call("kv.Range", request)).kvs
+        skip = len(self._cluster.prefix)
+        return [(kv.key[skip:].decode(errors="replace"), record(kv)) for kv in found]
+
+    async def commit(self, changes: Sequence[Change], turn: Turn | None) -> list[Outcome]:
+        try:
+            if doubt := self._clock.doubt():
+                raise doubt
+            await self._leases.attach(changes)
+        except ServiceError as error:
+            if turn:
+                self._mutexes.release_later(turn.key)
+            return [error] * len(changes)
+        packed = list(pack(changes))
+        sends = [
+            self._send([[changes[place] for place in s] for s in sections], turn, len(packed) == 1)
+            for sections in packed
+        ]
+        results = [await sends[0]] if len(sends) == 1 else await asyncio.gather(*sends)
+        if turn and len(packed) != 1:
+            await self._mutexes.release(turn.key)
+        places = itertools.chain.from_iterable(itertools.chain.from_iterable(packed))
+        outcomes = dict(zip(places, itertools.chain.from_iterable(results), strict=True))
+        return [outcomes[place] for place in range(len(changes))]
+
+    async def lock(self, domain: str) -> Turn:
+        return await self._mutexes.lock(domain)
+
+    def watch(self, key: str, changed: Callable[[Record], None]) -> Callable[[], None]:
+        async def catch_up() -> None:
+            with contextlib.suppress(ServiceError):
+                changed((await self.read([key]))[key])
+
+        def listener(kv: Any) -> None:
+            if kv is None:
+                self._tasks.spawn(catch_up())
+            else:
+                changed(record(kv))
+
+        puts = [rpc.WatchCreateRequest.NODELETE]
+        return self._watches.add(listener, key=self._cluster.key(key), filters=puts)
+
+    async def _send(
+        self, sections: list[list[Change]], turn: Turn | None, unlock: bool
+    ) -> list[Outcome]:
+        transaction = Transaction(self._cluster, self._leases, sections, turn)
+        try:
+            response = await self._cluster.call("kv.Txn", transaction.request(unlock=unlock))
+        except ServiceError as error:
+            if turn:
+                self._mutexes.disown(turn.key)
+            count = sum(map(len, sections))
+            if is_missing_lease(error):
+                # etcd checks leases before it writes anything, so this outcome is known.
+                self._leases.forget()
+                return [Conflict({})] * count
+            return [error] * count
+        return list(transaction.outcomes(response))
+
+    async def _probe_forever(self) -> None:
+        while True:
+            if self._clock.has_stepped():
+                self._leases.forget()  # their lives were worked out on the old clock
+            try:
+                await self._clock.review(await self._cluster.probe(self._clock.request()))
+                self.fault = self._clock.doubt()
+            except ServiceError as error:
+                self.fault = StoreDown(str(error))
+            if isinstance(self.fault, StoreDown) or not self._clock.is_new():
+                self._settled.set()
+            await asyncio.sleep(PROBE_EVERY_SECONDS if self._settled.is_set() else 0.02)
+
+    async def _clean_forever(self) -> None:
+        for second in itertools.count():
+            await asyncio.sleep(1)
+            if second % 60 == 0:
+                self._leases.forget_expired()
+            if self._clock.is_eldest and not self.fault and not self._clock.has_stepped():
+                with contextlib.suppress(ServiceError):
+                    await self._leases.revoke_overdue()
+
+    def _set_shortage(self, shortage: Shortage | None) -> None:
+        if shortage and not self.shortage:
+            log.error("over budget", extra={"cause": str(shortage.error)})
+        elif self.shortage and not shortage:
+            log.info("within budget again")
+        self.shortage = shortage

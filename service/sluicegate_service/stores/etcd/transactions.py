@@ -1,0 +1,170 @@
+"""Changes as etcd transactions: lock, check again, record and unlock, in one round trip.
+
+    for each section:   if its domains' mutexes are not in the way
+      for each change:    if every key is at the revision expected
+                          then write, else read those keys
+    delete our lock key
+
+etcd runs every compare before any write. It allows 128 operations, and gives a nested transaction
+what its parents left over, so the widths along any path may add up to 128.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from aetcd import rpc
+
+from .. import keys
+from ..store import ABSENT, MAX_WEIGHT, Blocked, Change, Conflict, Outcome, Record, Turn
+from .cluster import Cluster
+from .leases import Leases
+from .session import SESSION_ID_BOUND
+
+MAX_OPERATIONS = 128
+SECTION_WIDTH = 56
+NESTED_WRITES = 40  # a change with more writes puts them in nested transactions of this many
+
+_CREATE, _MOD, _LEASE = rpc.Compare.CREATE, rpc.Compare.MOD, rpc.Compare.LEASE
+
+# The places of changes that have the same guards.
+Section = list[int]
+
+
+def pack(changes: Sequence[Change]) -> Iterator[list[Section]]:
+    """Fills as few transactions as etcd's limits allow."""
+    by_guards: dict[frozenset[str], Section] = {}
+    for place, change in enumerate(changes):
+        by_guards.setdefault(change.guards, []).append(place)
+    sections: list[Section] = []
+    weight = widest = deepest = 0
+    for guards, places in by_guards.items():
+        section: Section = []
+        for place in places:
+            if len(section) == SECTION_WIDTH:
+                section = []
+            change = changes[place]
+            depth = _depth(change)
+            weight += change.weight
+            widest, deepest = max(widest, len(guards), len(section) + 1), max(deepest, depth)
+            top = len(sections) + 2  # with this section and the unlock
+            if sections and (weight > MAX_WEIGHT or top + widest + deepest > MAX_OPERATIONS):
+                yield sections
+                sections, section = [], []
+                weight, widest, deepest = change.weight, max(len(guards), 1), depth
+            if not section:
+                sections.append(section)
+            section.append(place)
+    if sections:
+        yield sections
+
+
+def _count_writes(change: Change) -> int:
+    writes = len(change.puts) + len(change.cleared_prefixes)
+    for append in change.ledgers:
+        writes += len(append.entries) + append.opens
+    return writes
+
+
+def _depth(change: Change) -> int:
+    writes = _count_writes(change)
+    if writes <= NESTED_WRITES:
+        return max(len(change.expects), writes)
+    return max(len(change.expects), -(-writes // NESTED_WRITES)) + NESTED_WRITES
+
+
+class Transaction:
+    def __init__(
+        self, cluster: Cluster, leases: Leases, sections: list[list[Change]], turn: Turn | None
+    ) -> None:
+        self._cluster = cluster
+        self._leases = leases
+        self._sections = sections
+        self._turn = turn
+
+    def request(self, *, unlock: bool) -> Any:
+        request = rpc.TxnRequest()
+        for changes in self._sections:
+            section = request.success.add().request_txn
+            self._guard(section, changes[0].guards)
+            for change in changes:
+                self._compare_and_write(section.success.add().request_txn, change)
+        if unlock and self._turn:
+            request.success.add().request_delete_range.key = self._cluster.key(self._turn.key)
+        return request
+
+    def outcomes(self, response: Any) -> Iterator[Outcome]:
+        revision = response.header.revision
+        for changes, answer in zip(self._sections, response.responses, strict=False):
+            section = answer.response_txn
+            if not section.succeeded:
+                yield from [self._blocked(changes[0].guards, section)] * len(changes)
+                continue
+            for change, inner in zip(changes, section.responses, strict=True):
+                result = inner.response_txn
+                yield revision if result.succeeded else Conflict(records(change.expects, result))
+
+    def _guard(self, section: Any, guards: frozenset[str]) -> None:
+        turn = self._turn if self._turn and self._turn.domain in guards else None
+        for domain in guards:
+            line = self._cluster.span(keys.mutex(domain))
+            if turn is None:
+                section.compare.add(target=_CREATE, create_revision=0, **line)
+            elif domain == turn.domain:
+                key = self._cluster.key(turn.key)
+                section.compare.add(target=_CREATE, create_revision=turn.revision, key=key)
+            else:
+                # Nobody waits for one mutex while holding another, so a joint charge passes the
+                # replicas in its other domains' lines. It still stops for an outsider.
+                less = rpc.Compare.LESS
+                section.compare.add(target=_LEASE, result=less, lease=SESSION_ID_BOUND, **line)
+            if len(guards) > 1:
+                section.failure.add(request_range=rpc.RangeRequest(keys_only=True, **line))
+
+    def _blocked(self, guards: frozenset[str], section: Any) -> Blocked:
+        """Names an outsider's domain before any other, as it is the one worth waiting for."""
+        largest_lease = {
+            domain: max((kv.lease for kv in answer.response_range.kvs), default=0)
+            for domain, answer in zip(guards, section.responses, strict=False)
+        }
+        return Blocked(max(guards, key=lambda domain: largest_lease.get(domain, 0)))
+
+    def _compare_and_write(self, txn: Any, change: Change) -> None:
+        prefix = self._cluster.prefix
+        for key, revision in change.expects.items():
+            full_key = prefix + key.encode()
+            txn.compare.add(key=full_key, target=_MOD, mod_revision=revision)
+            txn.failure.add().request_range.key = full_key
+        small = _count_writes(change) <= NESTED_WRITES
+        add = txn.success.add if small else _nested_operations(txn).__next__
+        for put in change.puts:
+            write = add().request_put
+            write.key, write.value, write.lease = prefix + put.key.encode(), put.value, put.lease
+        for append in change.ledgers:
+            lease = self._leases.for_ledger(append)
+            opening = [(keys.window_lease(append.window), b"%d" % lease)] * append.opens
+            for key, value in opening + append.entries:
+                write = add().request_put
+                write.key, write.value, write.lease = prefix + key.encode(), value, lease
+        for cleared in change.cleared_prefixes:
+            add().request_delete_range.CopyFrom(
+                rpc.DeleteRangeRequest(**self._cluster.span(cleared))
+            )
+
+
+def _nested_operations(txn: Any) -> Iterator[Any]:
+    while True:
+        add = txn.success.add().request_txn.success.add
+        for _ in range(NESTED_WRITES):
+            yield add()
+
+
+def record(kv: Any) -> Record:
+    return Record(kv.value, kv.mod_revision, kv.lease)
+
+
+def records(read_keys: Any, txn_response: Any) -> dict[str, Record]:
+    """The results of a transaction that read these keys, in order."""
+    found = (answer.response_range.kvs for answer in txn_response.responses)
+    return {
+        key: record(kvs[0]) if kvs else ABSENT for key, kvs in zip(read_keys, found, strict=True)
+    }

@@ -1,0 +1,123 @@
+"""What the engine needs from a store: read, compare-and-commit, lock and watch.
+
+Keys are ASCII, relative to the store's prefix. A key that is absent has revision 0.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ..errors import Overloaded, ServiceError, Unavailable
+from ..rules.limit import SECOND
+
+# A key outlives its `expires` by this much, and a slower commit is an error. So "the key is
+# absent" cannot have become true a second time between a decision and its commit.
+EXPIRY_MARGIN = 5 * SECOND
+
+# The most that one Change holds. They let any Change fit in one etcd transaction.
+MAX_EXPECTS = 64
+MAX_GUARDS = 16
+MAX_WEIGHT = 2**20
+MIN_PUT_WEIGHT = 448
+
+
+def weigh(key_and_value_bytes: int) -> int:
+    return key_and_value_bytes + MIN_PUT_WEIGHT
+
+
+class Record(NamedTuple):
+    value: bytes | None
+    revision: int
+    lease: int = 0
+
+
+ABSENT = Record(None, 0)
+
+
+class Put(Struct, gc=False):
+    key: str
+    value: bytes
+    expires: int
+    lease: int = 0  # the key's present lease; `commit` leaves the new one here
+
+
+class LedgerAppend(Struct, gc=False):
+    """New grants in one window. The one that `opens` it also writes the window's `lease` key."""
+
+    window: str
+    expires: int
+    opens: bool
+    entries: list[tuple[str, bytes]]
+
+
+class Change(Struct):
+    """Written whole if every key is at the revision expected and no guard's mutex is in the way."""
+
+    expects: dict[str, int]
+    guards: frozenset[str]
+    puts: list[Put]
+    ledgers: list[LedgerAppend]
+    cleared_prefixes: list[str]
+    weight: int = 0
+
+
+class Conflict(NamedTuple):
+    """The present state of the expected keys; empty if the change only needs deciding again."""
+
+    records: dict[str, Record]
+
+
+class Blocked(NamedTuple):
+    domain: str
+
+
+# An int is the revision of the commit. After an error the change may have landed, or may yet.
+Outcome = int | Conflict | Blocked | ServiceError
+
+
+class Turn(NamedTuple):
+    """A domain's mutex, held for one commit."""
+
+    domain: str
+    key: str
+    revision: int
+    waited: bool
+
+
+class Shortage(NamedTuple):
+    error: Overloaded
+    of_everything: bool  # else only of room for new counters and request ids
+
+
+class Store(ABC):
+    name: str
+    fault: Unavailable | None = None  # why it is known not to serve
+    shortage: Shortage | None = None
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Returns once `fault` is settled, one way or the other."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def read(self, keys: Collection[str]) -> dict[str, Record]: ...
+
+    @abstractmethod
+    async def scan(self, prefix: str, after: str, limit: int) -> list[tuple[str, Record]]:
+        """The keys with that prefix that sort after `after`, in order."""
+
+    @abstractmethod
+    async def commit(self, changes: Sequence[Change], turn: Turn | None) -> list[Outcome]:
+        """Commits independent changes durably, at most once each, and ends the turn."""
+
+    @abstractmethod
+    async def lock(self, domain: str) -> Turn:
+        """Waits in line for the domain's mutex. One caller at a time for each domain."""
+
+    @abstractmethod
+    def watch(self, key: str, changed: Callable[[Record], None]) -> Callable[[], None]:
+        """Reports writes to a key, other replicas' included, at best effort. Returns the stop."""
