@@ -1,0 +1,76 @@
+"""The last known state of keys. The store confirms every use, so eviction forgets no usage."""
+
+import struct
+import time
+from itertools import islice
+
+from ..stores.store import ABSENT, Record
+
+IDLE_SECONDS = 300
+FRESH_SECONDS = 0.1
+
+# One bytes object an entry: a million of them cost the garbage collector nothing.
+_HEAD = struct.Struct("<qqI")  # revision, lease, the second it was last used
+_ENTRY_OVERHEAD = 175
+_EVICTED_AT_ONCE = 2_000
+
+
+class Cache:
+    def __init__(self, budget: int) -> None:
+        self._entries: dict[str, bytes] = {}  # least recently used first
+        self._budget = budget
+        self._bytes = 0
+        self._second = int(time.monotonic())
+        self.denying: dict[str, float] = {}  # counters that last denied -> when that was confirmed
+
+    def get(self, key: str) -> Record:
+        """A key that is not known is presumed absent."""
+        entry = self._entries.get(key)
+        if entry is None:
+            return ABSENT
+        revision, lease, _ = _HEAD.unpack_from(entry)
+        return Record(entry[_HEAD.size :], revision, lease)
+
+    def put(self, key: str, value: bytes | None, revision: int, lease: int) -> None:
+        """Keeps the later state, if a watch has already brought one."""
+        known = self._entries.get(key)
+        if known is not None:
+            if 0 < revision < _HEAD.unpack_from(known)[0]:
+                return
+            self.forget(key)
+        if value is not None:
+            entry = self._entries[key] = _HEAD.pack(revision, lease, self._second) + value
+            self._bytes += len(key) + len(entry) + _ENTRY_OVERHEAD
+            if self._bytes > self._budget:
+                self._evict(min(_EVICTED_AT_ONCE, len(self._entries) // 8 + 1))
+
+    def forget(self, key: str) -> None:
+        entry = self._entries.pop(key, None)
+        if entry is not None:
+            self._bytes -= len(key) + len(entry) + _ENTRY_OVERHEAD
+        self.denying.pop(key, None)
+
+    def confirm_denying(self, key: str, confirmed_at: float) -> None:
+        self.put(key, *self.get(key))
+        self.denying[key] = confirmed_at
+
+    def is_freshly_denying(self, key: str) -> bool:
+        return time.monotonic() - self.denying.get(key, -FRESH_SECONDS) < FRESH_SECONDS
+
+    def tidy(self) -> None:
+        """Drops some idle entries. Called several times a second."""
+        now = time.monotonic()
+        if self._second != int(now):
+            self._second = int(now)
+            self.denying = {k: at for k, at in self.denying.items() if now - at < FRESH_SECONDS}
+            idle_since = self._second - IDLE_SECONDS
+            for key, entry in list(islice(self._entries.items(), 10 * _EVICTED_AT_ONCE)):
+                if _HEAD.unpack_from(entry)[2] > idle_since:
+                    break
+                self.forget(key)
+            if not self._entries:
+                self._entries = {}  # a dict never shrinks by itself
+
+    def _evict(self, count: int) -> None:
+        for key in list(islice(self._entries, count)):
+            self.forget(key)

@@ -1,0 +1,239 @@
+"""The commit loop: decide what has queued, commit it, answer or decide again.
+
+A counter has one commit in flight at most. Arrivals queue meanwhile, and the next commit carries
+them all. A commit whose outcome is unknown fails its calls and is never sent again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+
+from ..errors import ServiceError, StoreDown, Unavailable
+from ..rules.limit import SECOND
+from ..stores.store import EXPIRY_MARGIN, Blocked, Conflict, Outcome, Store, Turn
+from ..tasks import Tasks
+from .cache import Cache
+from .draft import Draft, Group, Sheet
+from .job import Job
+from .observer import Observer
+from .turns import Turns
+
+log = logging.getLogger(__name__)
+
+MAX_IN_FLIGHT = 4
+MAX_JOBS_A_DRAFT = 1_024
+# A commit costs as much as several calls, so under load it pays to let a few more arrive.
+GATHER_SECONDS = 0.001
+GATHER_FROM_CALLS = 8
+# One conflict is only a stale cache, and one stale key is no reason to lock a per_key domain.
+CONFLICTS_BEFORE_MUTEX = 2
+CONFLICTS_BEFORE_MUTEX_PER_KEY = 5
+STALL_SECONDS = 0.25
+WATCH_SECONDS = 0.05
+
+
+class Committer:
+    def __init__(self, store: Store, cache: Cache, tasks: Tasks, observer: Observer) -> None:
+        self.busy: set[str] = set()
+        self.on_commit: Callable[[Iterable[str]], None] = lambda counter_ids: None
+        self._store = store
+        self._cache = cache
+        self._tasks = tasks
+        self._observer = observer
+        self._turns = Turns(self, store, tasks, observer)
+        self._queue: deque[Job] = deque()
+        self._at_store: dict[object, tuple[float, Sequence[Job]]] = {}  # oldest first
+        self._in_flight = 0
+        self._scheduled = False
+        self._gather_until = 0.0
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self._queue.extend(jobs)
+        if len(jobs) == 1 and jobs[0].keys[0] in self.busy:
+            return  # the end of that commit starts the next
+        if self._queue and not self._scheduled and self._in_flight < MAX_IN_FLIGHT:
+            self._scheduled = True
+            loop = asyncio.get_running_loop()
+            if time.monotonic() < self._gather_until:
+                loop.call_later(GATHER_SECONDS, self._launch)
+            else:
+                loop.call_soon(self._launch)
+
+    def resubmit(self, jobs: Sequence[Job]) -> None:
+        """Ahead of later arrivals."""
+        self._queue.extendleft(reversed(jobs))
+        self.submit(())
+
+    async def run_in_line(self, jobs: list[Job], scope: str, turn: Turn | None) -> None:
+        """Commits jobs from a domain's line, on fresh state. The rest go back to the line."""
+        await self._refresh(jobs[:MAX_JOBS_A_DRAFT])
+        waiting = deque(jobs)
+        draft, groups = self._draft(waiting, divert=False)
+        for job in chain(waiting, await self._commit(draft, groups, turn)):
+            self._turns.park(job, scope)
+        self.submit(())
+
+    async def screen(self, jobs: list[Job]) -> list[Job]:
+        """Answers the jobs that fresh state denies, and returns the others."""
+        await self._refresh(jobs)
+        sheet, others = Sheet(self._cache.get), []
+        for job in filter(Job.is_wanted, jobs):
+            if sheet.answers(job):
+                job.deliver()
+            else:
+                others.append(job)
+        return others
+
+    async def watch_store(self) -> None:
+        """Fails calls in time when the store is down or silent."""
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            self._cache.tidy()
+            now = time.monotonic()
+            oldest = next(iter(self._at_store.values()), (now,))[0]
+            if now - oldest > STALL_SECONDS:
+                fault = self._store.fault
+                for job in self._unanswered():
+                    if fault or job.call.give_up_at <= now:
+                        job.fail(fault or StoreDown(f"{self._store.name} did not answer in time"))
+
+    def _unanswered(self) -> Iterator[Job]:
+        at_store = (job for _, jobs in self._at_store.values() for job in jobs)
+        return chain(self._queue, at_store, self._turns.jobs())
+
+    @contextlib.contextmanager
+    def _waiting_on_store(self, jobs: Sequence[Job]) -> Iterator[None]:
+        token = object()
+        self._at_store[token] = (time.monotonic(), jobs)
+        try:
+            yield
+        finally:
+            del self._at_store[token]
+
+    async def _refresh(self, jobs: list[Job]) -> None:
+        """Reads what the jobs read, or fails them."""
+        try:
+            with self._waiting_on_store(jobs):
+                records = await self._store.read({key for job in jobs for key in job.keys})
+        except ServiceError as error:
+            self._observer.store_failed()
+            for job in jobs:
+                job.fail(error)
+            return
+        for key, record in records.items():
+            self._cache.put(key, *record)
+
+    def _launch(self) -> None:
+        self._scheduled = False
+        waiting = len(self._queue)
+        draft, groups = self._draft(self._queue, divert=True)
+        if groups:
+            self._in_flight += 1
+            self._tasks.spawn(self._fly(draft, groups))
+        if waiting > MAX_JOBS_A_DRAFT and len(self._queue) < waiting:
+            self.submit(())
+
+    async def _fly(self, draft: Draft, groups: list[Group]) -> None:
+        try:
+            retries = await self._commit(draft, groups, None)
+        finally:
+            self._in_flight -= 1
+        self.resubmit([job for job in retries if not self._yield_to_rivals(job)])
+
+    def _draft(self, queue: deque[Job], *, divert: bool) -> tuple[Draft, list[Group]]:
+        """Takes what it can from the front of the queue."""
+        draft = Draft(self._cache.get, self.busy, self._store.shortage)
+        fault, turns, later = self._store.fault, self._turns, []
+        for _ in range(min(len(queue), MAX_JOBS_A_DRAFT)):
+            job = queue.popleft()
+            if fault:
+                job.fail(fault)
+            elif not job.is_wanted() or (divert and turns.lines and turns.divert(job)):
+                continue
+            elif not draft.add(job):
+                later.append(job)
+        queue.extendleft(reversed(later))
+        self.busy.update(draft.group_of)
+        return draft, draft.seal()
+
+    async def _commit(self, draft: Draft, groups: list[Group], turn: Turn | None) -> list[Job]:
+        """Returns the jobs that must be decided again."""
+        jobs = [job for group in groups for job in group.jobs]
+        outcomes: Sequence[Outcome]
+        try:
+            with self._waiting_on_store(jobs):
+                outcomes = await self._store.commit([group.change for group in groups], turn)
+        except Exception:
+            log.exception("a commit crashed")
+            outcomes = [ServiceError("internal error: see the replica's log")] * len(groups)
+        finally:
+            self.busy.difference_update(draft.group_of)
+        now = time.monotonic()
+        if now - draft.started > EXPIRY_MARGIN / SECOND:
+            outcomes = [Unavailable("the commit was acknowledged too late to rely on")] * len(
+                groups
+            )
+        self._note(jobs, outcomes, now)
+        retries: list[Job] = []
+        for group, outcome in zip(groups, outcomes, strict=True):
+            if isinstance(outcome, int):
+                self._succeed(draft, group, outcome)
+            else:
+                retries += self._recover(group, outcome)
+        self.on_commit(draft.group_of)
+        return retries
+
+    def _note(self, jobs: list[Job], outcomes: Sequence[Outcome], now: float) -> None:
+        self._observer.committed(sum(job.size for job in jobs))
+        if any(isinstance(outcome, ServiceError) for outcome in outcomes):
+            self._observer.store_failed()
+        if len(jobs) >= GATHER_FROM_CALLS and len({job.call for job in jobs}) >= GATHER_FROM_CALLS:
+            self._gather_until = now + 5 * GATHER_SECONDS
+
+    def _succeed(self, draft: Draft, group: Group, revision: int) -> None:
+        for put in group.change.puts:
+            self._cache.put(put.key, put.value, revision, put.lease)
+        for counter in group.counters:
+            tally = draft.tallies.get(counter.id)
+            if tally and tally.shadow_denials:
+                self._observer.shadow_denied(counter.plan.label, tally.shadow_denials)
+            if group.denies:
+                self._cache.confirm_denying(counter.id, draft.started)
+        for job in group.jobs:
+            job.deliver()
+
+    def _recover(self, group: Group, outcome: Conflict | Blocked | ServiceError) -> list[Job]:
+        if isinstance(outcome, Blocked):
+            retries = []
+            for job in group.jobs:
+                if any(counter.scope == outcome.domain for counter in job.counters):
+                    self._turns.park(job, outcome.domain)
+                else:
+                    retries.append(job)
+            return retries
+        for key in group.change.expects:
+            self._cache.forget(key)
+        if isinstance(outcome, ServiceError):
+            for job in group.jobs:
+                job.fail(outcome)
+            return []
+        self._observer.conflicted()
+        for key, record in outcome.records.items():
+            self._cache.put(key, *record)
+        for job in group.jobs:
+            job.conflicts += 1
+        return group.jobs
+
+    def _yield_to_rivals(self, job: Job) -> bool:
+        """Parks a job that keeps colliding."""
+        if self._turns.divert(job):
+            return True
+        shared = [counter for counter in job.counters if not counter.plan.per_key]
+        if job.conflicts < (CONFLICTS_BEFORE_MUTEX if shared else CONFLICTS_BEFORE_MUTEX_PER_KEY):
+            return False
+        self._turns.park(job, (shared or job.counters)[0].scope)
+        return True

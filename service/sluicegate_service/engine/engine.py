@@ -1,0 +1,258 @@
+"""What every front calls: checks a request, makes its jobs, and waits for their answers."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..config.policy import Policy
+from ..config.settings import Capacity
+from ..errors import InvalidRequest, NotFound, Overloaded, ServiceError, StoreDown, Unavailable
+from ..rules.decision import Decision
+from ..rules.limit import MAX_COUNT, MILLISECOND
+from ..stores.store import MAX_WEIGHT, Store
+from ..tasks import Tasks
+from . import requests as bounds
+from .acquiring import (
+    BLOCK_RECEIPT_TTL,
+    AcquireJob,
+    Block,
+    Charges,
+    ItemizedJob,
+    PrefetchJob,
+    RunJob,
+    ledger_weight,
+)
+from .amending import PauseJob, ResetJob, SettleJob
+from .cache import Cache
+from .committer import Committer
+from .counters import Counter, Counters
+from .draft import Sheet
+from .fallback import Fallback
+from .job import Call, Job
+from .observer import Observer
+from .reports import Reports
+from .requests import Request, Run, check_number, check_text
+from .waiting import Waiter, WaitingRoom
+
+
+class Engine:
+    """`timeout` is always the seconds left until the caller's deadline, if it has one."""
+
+    def __init__(
+        self, store: Store, policy: Policy, capacity: Capacity, observer: Observer
+    ) -> None:
+        self._store = store
+        self._observer = observer
+        self._tasks = Tasks()
+        self._cache = Cache(capacity.counter_cache)
+        self._committer = committer = Committer(store, self._cache, self._tasks, observer)
+        self._room = WaitingRoom(
+            store, self._cache, committer.busy, committer.submit, capacity.waiters
+        )
+        committer.on_commit = self._room.touch
+        self._fallback = Fallback()
+        self._queued, self._max_queued = 0, capacity.queued_requests
+        self._stopping: Unavailable | None = None
+        self.reload(policy)
+
+    def start(self) -> None:
+        self._tasks.spawn(self._committer.watch_store())
+
+    def drain(self) -> None:
+        """Sends waiters to other replicas. Everything else is still answered."""
+        self._stopping = Unavailable("this replica is shutting down")
+        self._room.turn_away(self._stopping)
+
+    async def close(self) -> None:
+        await self._tasks.stop()
+
+    def reload(self, policy: Policy) -> None:
+        self.policy = policy
+        self._counters = Counters(policy)
+        self.reports = Reports(self._store, self._counters)
+        self._room.rebind(self._resolve_again)
+
+    def why_not_ready(self) -> str | None:
+        fault = self._stopping or self._store.fault
+        if isinstance(fault, StoreDown) and self.policy.answers_without_store():
+            return None
+        return str(fault) if fault else None
+
+    async def acquire(self, request: Request, timeout: float | None) -> Decision:
+        job = self._job(Call(timeout), request)
+        try:
+            decision: Decision = await self._answer(job)
+            return decision
+        finally:
+            if isinstance(job, Waiter):
+                job.timer.cancel()
+                self._room.leave(job)
+
+    async def acquire_batch(
+        self, requests: Sequence[Request | Run | ServiceError], timeout: float | None
+    ) -> list[Decision | ServiceError]:
+        """The answers in order. One with `repeats` stands for that many more requests.
+
+        An error among the requests is one that the front refused, and keeps its place.
+        """
+        call = Call(timeout)
+        items: list[Job | ServiceError] = []
+        for request in requests:
+            if isinstance(request, Request):
+                items.append(self._batch_job(call, request))
+            else:
+                items += self._run_jobs(call, request) if isinstance(request, Run) else [request]
+        await self._complete(call, [item for item in items if isinstance(item, Job)])
+        answers: list[Decision | ServiceError] = []
+        for item in items:
+            answer = self._outcome(item) if isinstance(item, Job) else item
+            if isinstance(answer, list):
+                answers += answer
+            elif isinstance(item, RunJob):
+                answers += [answer] * item.size
+            else:
+                answers.append(answer)
+        return answers
+
+    async def acquire_itemized(self, charges: Charges, timeout: float | None) -> list[Decision]:
+        """For a front that makes its own counters: a decision for each charge, all or nothing."""
+        decisions: list[Decision] = await self._answer(
+            ItemizedJob(Call(timeout), self._room, charges)
+        )
+        return decisions
+
+    async def prefetch(
+        self, name: str, key: str, request_id: str, permits: int, timeout: float | None
+    ) -> Block:
+        counter = self._counters.resolve(name, key)
+        check_text("request_id", request_id, required=True)
+        check_number("permits", permits, bounds.MAX_PERMITS, least=1)
+        if not PrefetchJob.suits(counter):
+            return Block(unsupported=True)
+        job = PrefetchJob(Call(timeout), self._room, [(counter, permits)])
+        job.remember_as(request_id, BLOCK_RECEIPT_TTL)
+        block: Block = await self._answer(job)
+        if block.grant:
+            self._observer.decided(counter.plan.label, block.grant, block.permits)
+        return block
+
+    async def settle(
+        self, name: str, key: str, request_id: str, cost: int, timeout: float | None
+    ) -> None:
+        counter = self._counters.resolve(name, key)
+        check_text("request_id", request_id, required=True)
+        check_number("cost", cost)
+        await self._answer(SettleJob(Call(timeout), counter, request_id, cost))
+
+    async def pause(self, name: str, key: str, duration_ms: int, timeout: float | None) -> None:
+        counter = self._counters.resolve(name, key)
+        check_number("duration_ms", duration_ms, bounds.MAX_PAUSE_MS)
+        await self._answer(PauseJob(Call(timeout), counter, duration_ms * MILLISECOND))
+
+    async def reset(self, name: str, key: str, timeout: float | None) -> None:
+        await self._answer(ResetJob(Call(timeout), self._counters.resolve(name, key)))
+
+    def _job(self, call: Call, request: Request) -> AcquireJob:
+        charges = [(self._counters.resolve(request.domain, request.key), request.cost)]
+        check_number("cost", request.cost)
+        check_text("txn_id", request.txn_id)
+        if request.also:
+            charges += self._further_charges(request)
+        if request.request_id:
+            check_text("request_id", request.request_id)
+        job: AcquireJob
+        if request.max_wait_ms:
+            check_number("max_wait_ms", request.max_wait_ms, bounds.MAX_WAIT_MS)
+            job = Waiter(call, self._room, charges, request.txn_id, request.max_wait_ms)
+        else:
+            job = AcquireJob(call, self._room, charges, request.txn_id)
+        if request.request_id:
+            job.remember_as(request.request_id, self.policy.request_ttl)
+        return job
+
+    def _further_charges(self, request: Request) -> Charges:
+        if len(request.also) > bounds.MAX_ALSO:
+            raise InvalidRequest(f"also holds more than {bounds.MAX_ALSO} charges")
+        charges = []
+        for index, it in enumerate(request.also):
+            charges.append((self._counters.resolve(it.domain, it.key, f"also[{index}]."), it.cost))
+            check_number(f"also[{index}].cost", it.cost)
+        return charges
+
+    def _batch_job(self, call: Call, request: Request) -> Job | ServiceError:
+        if request.max_wait_ms:
+            return InvalidRequest("max_wait_ms is not allowed in a batch")
+        try:
+            return self._job(call, request)
+        except ServiceError as error:
+            return error
+
+    def _run_jobs(self, call: Call, run: Run) -> Sequence[Job | ServiceError]:
+        costs, txn_ids = run.costs, run.txn_ids
+        longest = max(map(len, txn_ids))
+        if min(costs) < 1 or max(costs) > MAX_COUNT or longest > bounds.SURELY_SHORT:
+            return [self._batch_job(call, request) for request in run.requests()]
+        try:
+            counter = self._counters.resolve(run.domain, run.key)
+        except ServiceError as error:
+            return [error] * len(costs)
+        weight = ledger_weight(counter, longest)
+        step = MAX_WEIGHT // 2 // weight if weight else len(costs)
+        jobs = [
+            RunJob(call, self._room, counter, costs[i : i + step], txn_ids[i : i + step])
+            for i in range(0, len(costs), step)
+        ]
+        for job in jobs:
+            job.weight = weight * job.size
+        return jobs
+
+    def _resolve_again(self, old: Counter) -> Counter:
+        counter = self._counters.resolve(old.domain, old.key)
+        if counter.id != old.id:
+            raise NotFound(f"domain {old.domain!r} is no longer in the config")
+        return counter
+
+    async def _answer(self, job: Job) -> Any:
+        await self._complete(job.call, (job,))
+        answer = self._outcome(job)
+        if isinstance(answer, ServiceError):
+            raise answer.with_traceback(None)
+        return answer
+
+    async def _complete(self, call: Call, jobs: Sequence[Job]) -> None:
+        if self._cache.denying:
+            jobs = self._first_check(jobs)
+        if jobs:
+            size = sum([job.size for job in jobs])
+            if self._queued + size > self._max_queued:
+                raise Overloaded(f"this replica already has {self._queued:,} requests queued")
+            self._queued += size
+            self._committer.submit(jobs)
+            try:
+                await call.finished
+            finally:
+                self._queued -= size
+        self._observer.answered(time.monotonic() - call.started)
+
+    def _first_check(self, jobs: Sequence[Job]) -> list[Job]:
+        """Denies what freshly confirmed state denies, with no lock and no call to the store."""
+        sheet, is_fresh, others = Sheet(self._cache.get), self._cache.is_freshly_denying, []
+        for job in jobs:
+            # Receipts are never fresh, so a request_id is looked up before it is denied.
+            if not isinstance(job, Waiter) and all(map(is_fresh, job.keys)) and sheet.answers(job):
+                job.deliver()
+            else:
+                others.append(job)
+        return others
+
+    def _outcome(self, job: Job) -> Any:
+        answer = job.answer
+        if isinstance(answer, StoreDown) and isinstance(job, (AcquireJob, RunJob)):
+            answer = answer if isinstance(job, PrefetchJob) else self._fallback.answer(job, answer)
+        if isinstance(answer, Decision) and isinstance(job, AcquireJob):
+            self._observer.decided(job.named[answer.charge_index][0].plan.label, answer, 1)
+        elif isinstance(answer, list):
+            for decision in answer:
+                count = 1 + len(decision.repeats)
+                self._observer.decided(job.counters[0].plan.label, decision, count)
+        return answer
