@@ -1,0 +1,32 @@
+"""`sluicegate serve`."""
+
+import argparse
+import os
+from pathlib import Path
+
+# grpc reads this as it is imported. Its own log lines are not JSON, and repeat our errors.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import uvloop
+
+from ..config.settings import override
+from ..errors import SetupError
+from ..replica.lifecycle import Replica
+from ..replica.logs import log_to_stderr
+from ..replica.reloading import Reloader
+from .terminal import CommandError
+
+
+def run(args: argparse.Namespace) -> int:
+    log_to_stderr()
+    try:
+        uvloop.run(_serve(args))
+    except SetupError as error:
+        raise CommandError(str(error)) from None
+    return 0
+
+
+async def _serve(args: argparse.Namespace) -> None:
+    reloader = Reloader(None if args.config is None else Path(args.config))
+    settings = override(reloader.settings, os.environ, vars(args))
+    await Replica(settings, reloader, allow_anonymous=args.allow_anonymous).run()

@@ -1,0 +1,63 @@
+"""The gRPC listener, with health and reflection."""
+
+from collections.abc import Sequence
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from ..config.fields import Address
+from ..engine.observer import Observer
+from ..errors import SetupError
+from .access import Gate
+from .certificates import Certificates
+from .rpc import Service
+
+MAX_MESSAGE_BYTES = 4 * 2**20
+MAX_UNREAD_CALLS = 50_000
+
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or a second server would silently share a busy port
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 4_000),
+    # By default grpc starts cancelling calls when 1,000 arrive at once.
+    ("grpc.server.max_pending_requests", MAX_UNREAD_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", MAX_UNREAD_CALLS),
+]
+
+
+class GrpcServer:
+    def __init__(self, services: Sequence[Service], gate: Gate, observer: Observer) -> None:
+        self._server = grpc.aio.server(options=_OPTIONS)
+        self._names = [service.descriptor.full_name for service in services]
+        for name, service in zip(self._names, services, strict=True):
+            handlers = grpc.method_handlers_generic_handler(name, service.handlers(gate, observer))
+            self._server.add_generic_rpc_handlers([handlers])
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        listed = [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(listed, self._server)
+
+    def bind(self, address: Address, certificates: Certificates | None) -> Address:
+        try:
+            if certificates:
+                port = self._server.add_secure_port(str(address), certificates.grpc_credentials())
+            else:
+                port = self._server.add_insecure_port(str(address))
+        except RuntimeError:
+            cause = "the port is in use, or the address is not this machine's"
+            raise SetupError(f"cannot listen on {address}: {cause}") from None
+        return Address(address.host, port)
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def set_ready(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", *self._names):
+            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+
+    async def stop(self, grace_seconds: float) -> None:
+        await self._server.stop(grace_seconds)

@@ -1,0 +1,54 @@
+"""What every gRPC method shares: admission, parsing, the deadline, and errors as statuses."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import DecodeError
+
+from ..engine.observer import Observer
+from ..errors import InvalidRequest, ServiceError
+from .access import Caller, Gate, Right
+
+# Takes the request, its caller and the seconds left. Returns a message, or one already serialized.
+Method = Callable[[Any, Caller, float | None], Awaitable[Any]]
+
+
+class Service:
+    """A gRPC service: for each method's name, its coroutine and the right that it needs."""
+
+    descriptor: ServiceDescriptor
+    methods: dict[str, tuple[Method, Right]]
+
+    def handlers(self, gate: Gate, observer: Observer) -> dict[str, Any]:
+        return {
+            it.name: _handler(it.input_type, *self.methods[it.name], gate, observer)
+            for it in self.descriptor.methods
+        }
+
+
+def _handler(input_type: Any, method: Method, needs: Right, gate: Gate, observer: Observer) -> Any:
+    parse = message_factory.GetMessageClass(input_type).FromString
+
+    async def handle(raw: bytes, context: Any) -> bytes:
+        try:
+            header = _authorization(context) if gate.reads_tokens else None
+            caller = gate.admit(header, needs)
+            try:
+                request = parse(raw)
+            except DecodeError:
+                raise InvalidRequest(f"not a valid {input_type.name} with UTF-8 text") from None
+            response = await method(request, caller, context.time_remaining())
+        except ServiceError as error:
+            observer.failed(error.status)
+            await context.abort(grpc.StatusCode[error.status], str(error))
+        serialized: bytes = response if type(response) is bytes else response.SerializeToString()
+        return serialized
+
+    return grpc.unary_unary_rpc_method_handler(handle)
+
+
+def _authorization(context: Any) -> str | None:
+    return next((v for k, v in context.invocation_metadata() if k == "authorization"), None)

@@ -1,0 +1,1 @@
+"""One `sluicegate serve` process: its parts put together, its logs, reloads and shutdown."""

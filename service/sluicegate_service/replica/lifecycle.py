@@ -1,0 +1,85 @@
+"""Starts a replica, keeps its readiness current, and stops it in order."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+
+from ..config.settings import Settings
+from ..engine.engine import Engine
+from ..engine.observer import Observer
+from ..fronts.access import Gate
+from ..fronts.certificates import Certificates
+from ..fronts.grpc_server import GrpcServer
+from ..fronts.throttle import Admin, Throttle
+from ..tasks import Tasks
+from .reloading import Reloader
+from .storage import open_store
+
+log = logging.getLogger(__name__)
+
+READINESS_SECONDS = 0.05
+GRACE_SECONDS = 5.0  # longer than any call but a waiter's can take
+
+
+class Replica:
+    """Whatever can be refused is refused on construction, before anything is logged."""
+
+    def __init__(self, settings: Settings, reloader: Reloader, *, allow_anonymous: bool) -> None:
+        self._reloader = reloader
+        self._observer = Observer()
+        self._gate = Gate(settings, allow_anonymous=allow_anonymous)
+        certificates = Certificates(settings.tls) if settings.tls else None
+        self._store, self._store_notice = open_store(settings)
+        self._engine = Engine(self._store, settings.policy, settings.capacity, self._observer)
+        services = [Throttle(self._engine), Admin(self._engine)]
+        self._grpc = GrpcServer(services, self._gate, self._observer)
+        self._address = self._grpc.bind(settings.listen, certificates)
+        self._tasks = Tasks()
+
+    async def run(self) -> None:
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, stop.set)
+        loop.add_signal_handler(signal.SIGINT, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reloader.ask)
+        async with contextlib.AsyncExitStack() as stack:
+            await self._start(stack)
+            await stop.wait()
+            log.info("shutting down")
+            self._engine.drain()
+            await self._grpc.set_ready(False)
+
+    async def _start(self, stack: contextlib.AsyncExitStack) -> None:
+        log.info(self._store_notice)
+        await self._store.start()
+        stack.push_async_callback(self._store.close)
+        self._engine.start()
+        stack.push_async_callback(self._engine.close)
+        self._tasks.spawn(self._reloader.run(self._apply, self._observer))
+        self._tasks.spawn(self._report_readiness())
+        stack.push_async_callback(self._tasks.stop)
+        await self._grpc.start()
+        stack.push_async_callback(self._grpc.stop, GRACE_SECONDS)
+        # Requests make many short-lived objects and few cycles.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
+        log.info("listening", extra={"grpc": str(self._address)})
+
+    def _apply(self, settings: Settings) -> None:
+        self._gate.update(settings.tokens)
+        self._engine.reload(settings.policy)
+
+    async def _report_readiness(self) -> None:
+        reported: object = ()
+        while True:
+            ready, fault = self._engine.why_not_ready() is None, self._store.fault
+            if (ready, type(fault)) != reported:
+                reported = (ready, type(fault))
+                await self._grpc.set_ready(ready)
+                if fault:
+                    log.error("degraded" if ready else "not ready", extra={"cause": str(fault)})
+                elif ready:
+                    log.info("ready")
+            await asyncio.sleep(READINESS_SECONDS)

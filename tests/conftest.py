@@ -1,0 +1,71 @@
+import contextlib
+import itertools
+
+import pytest
+
+from tests.harness.etcd import Etcd
+from tests.harness.replicas import Fleet
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    """One member that tests share, each under its own prefix. Leave it running."""
+    cluster = Etcd(tmp_path_factory.mktemp("etcd"))
+    try:
+        yield cluster.start()
+    finally:
+        cluster.kill()
+
+
+@pytest.fixture
+def new_etcd(tmp_path):
+    """Makes a cluster, not yet started, that this test may break."""
+    clusters = []
+
+    def make(size=1, **options):
+        clusters.append(Etcd(tmp_path / f"etcd{len(clusters)}", size, **options))
+        return clusters[-1]
+
+    yield make
+    for cluster in clusters:
+        cluster.kill()
+
+
+@contextlib.contextmanager
+def _fleets(folder):
+    fleets, numbers = [], itertools.count()
+
+    def make(config=None, etcd=None):
+        fleets.append(Fleet(folder / f"fleet{next(numbers)}", config, etcd))
+        return fleets[-1]
+
+    yield make
+    for fleet in fleets:
+        fleet.stop()
+    assert not [crash for fleet in fleets for crash in fleet.crashes()]
+
+
+@pytest.fixture
+def new_fleet(tmp_path, new_etcd):
+    """`new_fleet(config, etcd).start(3)`; with no etcd, on SQLite. A logged traceback fails."""
+    with _fleets(tmp_path) as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def new_module_fleet(tmp_path_factory):
+    """As `new_fleet`, for a fleet that a module's tests share."""
+    with _fleets(tmp_path_factory.mktemp("fleets")) as make:
+        yield make
+
+
+@pytest.fixture(scope="module", params=["etcd", "sqlite"])
+def either_store(request):
+    """The `etcd` argument for each store in turn."""
+    return request.getfixturevalue("etcd") if request.param == "etcd" else None
+
+
+@pytest.fixture(scope="module")
+def fleet(request, new_module_fleet, either_store):
+    """The module's CONFIG, served by three replicas on etcd and by one on SQLite."""
+    return new_module_fleet(request.module.CONFIG, either_store).start(3 if either_store else 1)
