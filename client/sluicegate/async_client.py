@@ -1,0 +1,192 @@
+"""The client for asyncio: an awaitable shell over Core."""
+
+from asyncio import AbstractEventLoop, get_running_loop
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, Self
+
+import grpc
+
+from sluicegate import forks
+from sluicegate.channels import make_aio_channel
+from sluicegate.core import Core
+from sluicegate.decision import Decision
+from sluicegate.errors import ClientClosed, WrongContext
+from sluicegate.failover import Failover
+from sluicegate.guards import AsyncLimit, Grant
+from sluicegate.options import DEFAULT_TARGET, OnError, Options, TLSChoice
+from sluicegate.pool import Pool
+from sluicegate.requests import Charge, Request, new_request_id
+from sluicegate.runtime import Runtime, Tasks
+from sluicegate.usage import LedgerEntry, Usage
+
+
+class AsyncClient:
+    """Client's options and methods, awaited. It belongs to the event loop that first uses it."""
+
+    _runtime: Tasks
+    _core: Core
+
+    def __init__(
+        self,
+        target: str | Sequence[str] = DEFAULT_TARGET,
+        *,
+        token: str | None = None,
+        tls: TLSChoice = None,
+        timeout: float = 5.0,
+        on_error: OnError = "raise",
+        prefetch: int = 0,
+        idle_timeout: float = 60.0,
+        factory: Callable[[str, Any], grpc.aio.Channel] = make_aio_channel,
+    ) -> None:
+        self._options = Options(target, token, tls, timeout, on_error, prefetch)
+        self._new_pool = partial(
+            Pool,
+            idle_timeout=idle_timeout,
+            factory=factory,
+            close=lambda channel: self._runtime.spawn(channel.close()),
+            call_later=lambda delay, callback: self._runtime.loop.call_later(delay, callback),
+        )
+        self.pool: Pool[grpc.aio.Channel] = self._new_pool()
+        self._loop: AbstractEventLoop | None = None
+        self._closed = self._forked_after_use = False
+        forks.watch(self)
+
+    async def acquire(
+        self,
+        domain: str,
+        txn_id: str = "",
+        *,
+        cost: int = 1,
+        key: str = "",
+        also: Sequence[Charge] = (),
+        request_id: str = "",
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> Decision:
+        """Charges every limit that the request touches, or none; queues for up to `wait`."""
+        core = self._bind()
+        if core.prefetcher and cost == 1 and not (also or request_id or wait):
+            permit = core.prefetcher.spend(domain, key)
+            if permit is not None:
+                return permit
+        return await core.acquire(domain, txn_id, cost, key, also, request_id, wait, timeout)
+
+    async def acquire_many(
+        self, requests: Iterable[Request], *, timeout: float | None = None
+    ) -> list[Decision]:
+        """Decides independent requests in order. A failed one is a denial with `error` set."""
+        return await self._bind().acquire_many(requests, timeout)
+
+    def limit(
+        self,
+        domain: str,
+        txn_id: str = "",
+        *,
+        cost: int = 1,
+        key: str = "",
+        also: Sequence[Charge] = (),
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> AsyncLimit:
+        """A decorator or context manager that acquires each time, and raises Throttled."""
+        acquire = partial(self.acquire, domain, txn_id, cost=cost, key=key, also=also)
+        return AsyncLimit(partial(acquire, wait=wait, timeout=timeout))
+
+    @asynccontextmanager
+    async def reserve(
+        self,
+        domain: str,
+        txn_id: str = "",
+        *,
+        cost: int = 1,
+        key: str = "",
+        also: Sequence[Charge] = (),
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> AsyncIterator[Grant[Awaitable[None]]]:
+        """Acquires an estimate, to be settled when the true cost is known; raises Throttled."""
+        request_id = new_request_id()
+        acquire = partial(self.acquire, domain, txn_id, cost=cost, key=key, also=also)
+        decision = await acquire(request_id=request_id, wait=wait, timeout=timeout)
+        yield Grant(decision, Charge(domain, key), request_id, self._bind().settle_grant)
+
+    async def settle(
+        self,
+        domain: str,
+        request_id: str,
+        cost: int,
+        *,
+        key: str = "",
+        timeout: float | None = None,
+    ) -> None:
+        """States the true cost of an earlier grant. The first settlement stands."""
+        await self._bind().settle(domain, request_id, cost, key, timeout)
+
+    async def pause(
+        self, domain: str, seconds: float, *, key: str = "", timeout: float | None = None
+    ) -> None:
+        """Denies a counter on every replica for a time."""
+        await self._bind().pause(domain, seconds, key, timeout)
+
+    async def inspect(self, domain: str, *, key: str = "", timeout: float | None = None) -> Usage:
+        """A counter's usage. Charges nothing."""
+        return await self._bind().inspect(domain, key, timeout)
+
+    async def reset(self, domain: str, *, key: str = "", timeout: float | None = None) -> None:
+        """Clears a counter's usage, ledger and pause. For admins."""
+        await self._bind().reset(domain, key, timeout)
+
+    async def list_counters(
+        self, domain: str = "", *, key: str = "", most: int | None = None
+    ) -> list[Usage]:
+        """The counters that have usage or a pause. For admins."""
+        return await self._bind().list_counters(domain, key, most)
+
+    async def list_ledger(
+        self, domain: str, *, key: str = "", most: int | None = None
+    ) -> list[LedgerEntry]:
+        """The grants in a domain's open windows. For admins."""
+        return await self._bind().list_ledger(domain, key, most)
+
+    async def close(self) -> None:
+        """Gives back prefetched permits and closes every channel, ending calls in flight."""
+        if self._loop and not self._closed:
+            await self._bind().close(self.pool.close)
+            await self._runtime.stop()
+        self._closed, self._loop = True, None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _bind(self) -> Core:
+        if self._loop is not get_running_loop():
+            self._check_free()
+            if self._loop:  # its loop has ended, and taken the channels with it
+                self.pool = self._new_pool()
+            self._runtime = Tasks()
+            self._core = Core(self._options, self._connect(self._runtime), self._runtime)
+            self._loop = self._runtime.loop
+        return self._core
+
+    def _check_free(self) -> None:
+        if self._closed:
+            raise ClientClosed("the client is closed")
+        if self._forked_after_use:
+            raise WrongContext(
+                "this AsyncClient was used before a fork, which grpc.aio does not survive: "
+                "fork before the first call, or use multiprocessing's spawn method"
+            )
+        if self._loop and not self._loop.is_closed():
+            raise WrongContext("this AsyncClient belongs to another event loop: make one for each")
+
+    def _connect(self, runtime: Runtime) -> Failover:
+        return Failover(self._options.replicas(self.pool, runtime), runtime)
+
+    def _after_fork(self) -> None:
+        if self._loop:
+            self._forked_after_use, self._loop = True, None

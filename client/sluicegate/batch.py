@@ -1,0 +1,63 @@
+"""Sends several callers' requests as one AcquireBatch and gives each its own outcome."""
+
+from collections.abc import Iterable
+from copy import copy
+
+from sluicegate import errors
+from sluicegate.errors import ClientClosed, ServerError, Unavailable
+from sluicegate.failover import Failover, Peer
+from sluicegate.methods import ACQUIRE_BATCH
+from sluicegate.runtime import Waiter
+from sluicegate.v1 import throttle_pb2 as pb
+
+# The largest request that passes the client's checks is 9 KiB; a message may hold 4 MiB.
+MAX_BATCH = 400
+
+# A request, its deadline, and where its response or exception goes. A bare tuple, for speed.
+Call = tuple[pb.AcquireRequest, float, Waiter]
+
+
+async def send_batch(failover: Failover, calls: list[Call]) -> None:
+    """Gives every waiter a result. Only items that were UNAVAILABLE are sent again."""
+    deadline = max([deadline for _, deadline, _ in calls])
+    try:
+        await failover.retry(lambda peer: _attempt(peer, calls, deadline), deadline)
+    except Exception as error:
+        fail(calls, error)
+    except BaseException:
+        fail(calls, ClientClosed("the client was stopped during the call"))
+        raise
+
+
+def fail(calls: Iterable[Call], error: Exception) -> None:
+    for _, _, waiter in calls:
+        if not waiter.done():
+            waiter.set_result(copy(error))  # each caller adds a traceback of its own
+
+
+async def _attempt(peer: Peer, calls: list[Call], deadline: float) -> None:
+    calls = [call for call in calls if not call[2].done()]  # one who has left is not charged
+    if not calls:
+        return
+    request = pb.AcquireBatchRequest(requests=[request for request, _, _ in calls])
+    responses = (await peer.call(ACQUIRE_BATCH, request.SerializeToString(), deadline)).responses
+    if len(responses) != len(calls):
+        raise ServerError(f"{len(calls)} requests got {len(responses)} responses")
+    _deliver(calls, responses[:])
+
+
+def _deliver(calls: list[Call], responses: list[pb.AcquireResponse]) -> None:
+    unavailable = None
+    for (_, _, waiter), response in zip(calls, responses, strict=True):
+        if waiter.done():
+            continue
+        if response.allowed or not response.HasField("error"):
+            waiter.set_result(response)
+            continue
+        error = errors.from_item(response.error.code, response.error.message)
+        if isinstance(error, Unavailable):
+            unavailable = error
+        else:
+            waiter.set_result(error)
+    if unavailable:
+        raise unavailable

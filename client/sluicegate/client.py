@@ -1,0 +1,169 @@
+"""The client for threads: a blocking shell over Core."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self
+
+import grpc
+
+from sluicegate import forks
+from sluicegate.channels import make_channel
+from sluicegate.core import Core
+from sluicegate.decision import Decision
+from sluicegate.failover import Failover
+from sluicegate.guards import Grant, Limit
+from sluicegate.options import DEFAULT_TARGET, OnError, Options, TLSChoice
+from sluicegate.pool import ChannelPool
+from sluicegate.requests import Charge, Request, new_request_id
+from sluicegate.runtime import Runtime, Threads, complete
+from sluicegate.usage import LedgerEntry, Usage
+
+
+class Client:
+    """Asks Sluicegate for quota. Thread-safe: share one, and concurrent calls are merged.
+
+    `target` is HOST:PORT or a list of replicas. `timeout` is each call's deadline; like every time
+    here, it is in seconds. `on_error` says what `acquire` does in an outage. `prefetch` is the
+    most permits to reserve at once. `idle_timeout` and `factory` set up the channel pool.
+    """
+
+    def __init__(
+        self,
+        target: str | Sequence[str] = DEFAULT_TARGET,
+        *,
+        token: str | None = None,
+        tls: TLSChoice = None,
+        timeout: float = 5.0,
+        on_error: OnError = "raise",
+        prefetch: int = 0,
+        idle_timeout: float = 60.0,
+        factory: Callable[[str, Any], grpc.Channel] = make_channel,
+    ) -> None:
+        self._options = Options(target, token, tls, timeout, on_error, prefetch)
+        self.pool = ChannelPool(idle_timeout=idle_timeout, factory=factory)
+        self._core = self._new_core()
+        forks.watch(self)
+
+    def acquire(
+        self,
+        domain: str,
+        txn_id: str = "",
+        *,
+        cost: int = 1,
+        key: str = "",
+        also: Sequence[Charge] = (),
+        request_id: str = "",
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> Decision:
+        """Charges every limit that the request touches, or none; queues for up to `wait`."""
+        core = self._core
+        if core.prefetcher and cost == 1 and not (also or request_id or wait):
+            permit = core.prefetcher.spend(domain, key)
+            if permit is not None:
+                return permit
+        return complete(core.acquire(domain, txn_id, cost, key, also, request_id, wait, timeout))
+
+    def acquire_many(
+        self, requests: Iterable[Request], *, timeout: float | None = None
+    ) -> list[Decision]:
+        """Decides independent requests in order. A failed one is a denial with `error` set."""
+        return complete(self._core.acquire_many(requests, timeout))
+
+    def limit(
+        self,
+        domain: str,
+        txn_id: str = "",
+        *,
+        cost: int = 1,
+        key: str = "",
+        also: Sequence[Charge] = (),
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> Limit:
+        """A decorator or context manager that acquires each time, and raises Throttled."""
+        acquire = partial(self.acquire, domain, txn_id, cost=cost, key=key, also=also)
+        return Limit(partial(acquire, wait=wait, timeout=timeout))
+
+    @contextmanager
+    def reserve(
+        self,
+        domain: str,
+        txn_id: str = "",
+        *,
+        cost: int = 1,
+        key: str = "",
+        also: Sequence[Charge] = (),
+        wait: float = 0,
+        timeout: float | None = None,
+    ) -> Iterator[Grant[None]]:
+        """Acquires an estimate, to be settled when the true cost is known; raises Throttled."""
+        request_id = new_request_id()
+        acquire = partial(self.acquire, domain, txn_id, cost=cost, key=key, also=also)
+        decision = acquire(request_id=request_id, wait=wait, timeout=timeout)
+        yield Grant(decision, Charge(domain, key), request_id, self._settle_grant)
+
+    def settle(
+        self,
+        domain: str,
+        request_id: str,
+        cost: int,
+        *,
+        key: str = "",
+        timeout: float | None = None,
+    ) -> None:
+        """States the true cost of an earlier grant. The first settlement stands."""
+        complete(self._core.settle(domain, request_id, cost, key, timeout))
+
+    def pause(
+        self, domain: str, seconds: float, *, key: str = "", timeout: float | None = None
+    ) -> None:
+        """Denies a counter on every replica for a time."""
+        complete(self._core.pause(domain, seconds, key, timeout))
+
+    def inspect(self, domain: str, *, key: str = "", timeout: float | None = None) -> Usage:
+        """A counter's usage. Charges nothing."""
+        return complete(self._core.inspect(domain, key, timeout))
+
+    def reset(self, domain: str, *, key: str = "", timeout: float | None = None) -> None:
+        """Clears a counter's usage, ledger and pause. For admins."""
+        complete(self._core.reset(domain, key, timeout))
+
+    def list_counters(
+        self, domain: str = "", *, key: str = "", most: int | None = None
+    ) -> list[Usage]:
+        """The counters that have usage or a pause. For admins."""
+        return complete(self._core.list_counters(domain, key, most))
+
+    def list_ledger(
+        self, domain: str, *, key: str = "", most: int | None = None
+    ) -> list[LedgerEntry]:
+        """The grants in a domain's open windows. For admins."""
+        return complete(self._core.list_ledger(domain, key, most))
+
+    def close(self) -> None:
+        """Gives back prefetched permits and closes every channel, ending calls in flight."""
+        complete(self._core.close(self.pool.close))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _settle_grant(self, *grant: Any) -> None:
+        complete(self._core.settle_grant(*grant))
+
+    def _new_core(self) -> Core:
+        runtime = Threads()
+        return Core(self._options, self._connect(runtime), runtime)
+
+    def _connect(self, runtime: Runtime) -> Failover:
+        return Failover(self._options.replicas(self.pool, runtime), runtime)
+
+    def _after_fork(self) -> None:
+        # Locks, queues and prefetched permits all stay the parent's.
+        inherited, self._core = self._core, self._new_core()
+        self._core.closed = inherited.closed
+        forks.abandon(inherited)

@@ -1,0 +1,102 @@
+"""The answer to a request."""
+
+from enum import StrEnum
+
+from sluicegate.errors import SluicegateError
+from sluicegate.v1 import throttle_pb2 as pb
+
+
+class Reason(StrEnum):
+    """Why a request was denied."""
+
+    EXHAUSTED = "exhausted"
+    NEVER_FITS = "never_fits"
+    PAUSED = "paused"
+    STORE_DOWN = "store_down"
+    ERROR = "error"  # the service did not decide: see Decision.error
+
+
+_REASONS = {
+    pb.REASON_NEVER_FITS: Reason.NEVER_FITS,
+    pb.REASON_PAUSED: Reason.PAUSED,
+    pb.REASON_STORE_DOWN: Reason.STORE_DOWN,
+}
+
+
+class Decision:
+    """A grant or a denial; true when allowed. Times are in seconds.
+
+    Fields are read from the response on demand, as most callers look at only one.
+    """
+
+    __slots__ = ("_response", "error")
+
+    def __init__(self, response: pb.AcquireResponse, error: SluicegateError | None = None) -> None:
+        self._response = response
+        self.error = error
+
+    def __bool__(self) -> bool:
+        return self._response.allowed
+
+    @property
+    def allowed(self) -> bool:
+        return self._response.allowed
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why it was denied; None for a grant."""
+        if self.allowed:
+            return None
+        return Reason.ERROR if self.error else _REASONS.get(self._response.reason, Reason.EXHAUSTED)
+
+    @property
+    def retry_after(self) -> float | None:
+        """When the same request will fit: 0 for a grant, None if it never can."""
+        if self.allowed or self._response.HasField("retry_after_ms"):
+            return self._response.retry_after_ms / 1000
+        return None
+
+    @property
+    def limit_name(self) -> str:
+        """The limit with least left or, in a denial, with the longest wait."""
+        return self._response.limit_name
+
+    @property
+    def limit(self) -> int:
+        return self._response.limit
+
+    @property
+    def remaining(self) -> int:
+        return self._response.remaining
+
+    @property
+    def reset_after(self) -> float:
+        return self._response.reset_after_ms / 1000
+
+    @property
+    def charge_index(self) -> int:
+        """Whose limit it is: 0 the request's own counter, 1 the first `also`."""
+        return self._response.charge_index
+
+    @property
+    def replayed(self) -> bool:
+        """This is the earlier grant for the request_id; nothing was charged."""
+        return self._response.replayed
+
+    @property
+    def degraded(self) -> bool:
+        """The answer follows `on_error` or the domain's `when_store_down`, and is not exact."""
+        return self._response.degraded
+
+    def __repr__(self) -> str:
+        names = ["allowed"] if self else ["allowed", "reason", "retry_after"]
+        names += ["limit_name", "limit", "remaining"] if self.limit_name else []
+        names += [name for name in ("replayed", "degraded", "error") if getattr(self, name)]
+        return f"Decision({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restore, (self._response.SerializeToString(), self.error)
+
+
+def _restore(response: bytes, error: SluicegateError | None) -> Decision:
+    return Decision(pb.AcquireResponse.FromString(response), error)
