@@ -6,6 +6,7 @@ client commands start quickly, and work without the service's dependencies.
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ _NEED_SERVICE_EXTRA = {"serve", "check", "completion"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     try:
         return _dispatch(args)
     except CommandError as error:

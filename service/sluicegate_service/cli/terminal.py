@@ -27,3 +27,7 @@ def span(seconds: float) -> str:
         if count:
             parts.append(f"{count}{unit}")
     return "".join(parts)
+
+
+def counter_name(domain: str, key: str) -> str:
+    return printable(f"{domain} [{key}]" if key else domain)
