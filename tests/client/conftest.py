@@ -1,10 +1,22 @@
 import socket
+import uuid
 
 import pytest
 
 from sluicegate import AsyncClient
 from tests.client.drivers import ThreadedClient
 from tests.client.scripted import Scripted
+from tests.harness.replicas import Fleet
+
+CONFIG = """
+defaults:
+  limits: {burst: 10/1h}
+domains:
+  wide: {per_key: true, limits: {burst: 1000/1h}}
+  bucket: {per_key: true, limits: {burst: {rate: 50/day, algorithm: token_bucket}}}
+services:
+  wide_alias: {domain: wide}
+"""
 
 
 @pytest.fixture(params=[ThreadedClient, AsyncClient], ids=["threads", "asyncio"])
@@ -45,3 +57,19 @@ def dead_target():
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{bound.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def service(etcd, tmp_path_factory):
+    """One replica on etcd for all the client's tests, which keep apart by using fresh names."""
+    fleet = Fleet(tmp_path_factory.mktemp("client"), CONFIG, etcd)
+    try:
+        yield fleet.start()[0]
+    finally:
+        fleet.stop()
+    assert not fleet.crashes()
+
+
+@pytest.fixture
+def name():
+    return uuid.uuid4().hex

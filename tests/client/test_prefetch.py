@@ -1,0 +1,93 @@
+"""Blocks of permits save calls, and cost a lone client nothing."""
+
+import asyncio
+import gc
+
+import pytest
+
+from sluicegate import Client, InvalidRequest, Reason, prefetch
+from tests.client.drivers import eventually
+
+
+@pytest.fixture
+def client(connect, service):
+    return connect(service.target, prefetch=200)
+
+
+def used(service, key):
+    return service.used("wide", key)["burst"]
+
+
+async def take(client, key, count, domain="wide"):
+    return sum([bool(await client.acquire(domain, key=key)) for _ in range(count)])
+
+
+async def test_a_lone_client_gets_exactly_the_limit_in_few_calls(client, service, name):
+    assert await take(client, name, 1010) == 1000
+    assert used(service, name) == 1000
+    assert client.pool.stats().reused < 200
+
+
+async def test_concurrent_callers_get_exactly_the_limit(client, name):
+    async def until_denied():
+        count = 0
+        while await client.acquire("wide", key=name):
+            count += 1
+        return count
+
+    assert sum(await asyncio.gather(*(until_denied() for _ in range(16)))) == 1000
+
+
+async def test_permits_go_back_before_a_denial_is_final(client, name):
+    await take(client, name, 100)
+    assert await client.acquire("wide", key=name, cost=900)
+    assert not await client.acquire("wide", key=name)
+
+
+async def test_another_service_of_the_domain_gets_them_back_too(client, name):
+    await take(client, name, 100)
+    assert await client.acquire("wide_alias", key=name, cost=900, wait=1)
+
+
+async def test_permits_go_back_when_no_call_comes(client, service, name):
+    await take(client, name, 100)
+    assert used(service, name) > 100
+    await eventually(lambda: used(service, name) == 100)
+
+
+async def test_permits_go_back_at_close(client, service, name):
+    await take(client, name, 100)
+    await client.close()
+    assert used(service, name) == 100
+
+
+async def test_a_pause_takes_hold(client, service, name):
+    await take(client, name, 100)
+    service.pause("wide", 60_000, key=name)
+    await asyncio.sleep(1.05)
+    assert (await client.acquire("wide", key=name)).reason is Reason.PAUSED
+
+
+async def test_the_clients_own_pause_takes_hold_at_once(client, name):
+    await take(client, name, 100)
+    await client.pause("wide", 60, key=name)
+    assert not await client.acquire("wide", key=name)
+
+
+async def test_other_algorithms_and_bad_requests_go_as_usual(client, name):
+    assert await take(client, name, 60, "bucket") == 50
+    for _ in range(10):
+        with pytest.raises(InvalidRequest, match="key"):
+            await client.acquire("wide")
+
+
+async def test_one_off_keys_take_no_blocks_and_little_memory(service, name, monkeypatch):
+    def stocks():
+        kind = prefetch._Stock
+        return sum(type(it) is kind and it.key.startswith(name) for it in gc.get_objects())
+
+    monkeypatch.setattr(prefetch, "_MAX_COUNTERS", 20)
+    with Client(service.target, prefetch=200) as client:
+        assert all(client.acquire("wide", key=f"{name}{n}").remaining == 999 for n in range(100))
+        assert stocks() <= 20
+        await eventually(lambda: stocks() == 0)
