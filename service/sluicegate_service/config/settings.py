@@ -31,6 +31,10 @@ class Settings(Quotas):
     tls: ServerTls | None = None
     tokens: tuple[TokenSection, ...] = ()
 
+    @property
+    def mutual_tls(self) -> bool:
+        return bool(self.tls and self.tls.client_ca)
+
     def exposed_addresses(self) -> list[Address]:
         return [it for it in (self.listen, self.http) if it and not it.is_loopback()]
 

@@ -41,7 +41,7 @@ class Gate:
     def __init__(self, settings: Settings, *, allow_anonymous: bool) -> None:
         self._allow_anonymous = allow_anonymous
         self._exposed = settings.exposed_addresses()
-        self._mutual_tls = bool(settings.tls and settings.tls.client_ca)
+        self._mutual_tls = settings.mutual_tls
         self.update(settings.tokens)
 
     def update(self, sections: tuple[TokenSection, ...]) -> None:

@@ -46,6 +46,17 @@ class Certificates:
         mutual = self._tls.client_ca is not None
         return grpc.dynamic_ssl_server_credentials(configuration(), configuration, mutual)
 
+    def http_context(self) -> ssl.SSLContext:
+        def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+            connection.context = self.current().context
+
+        context = self._context()
+        context.sni_callback = use_current  # called for every handshake, with or without a name
+        # A resumed session would skip the check against a changed `client_ca`.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
+        return context
+
     def _read(self) -> tuple[bytes, bytes, bytes | None]:
         tls = self._tls
         return (

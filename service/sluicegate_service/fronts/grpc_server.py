@@ -28,6 +28,11 @@ _OPTIONS = [
 ]
 
 
+def cannot_listen(address: Address) -> SetupError:
+    cause = "the port is in use, or the address is not this machine's"
+    return SetupError(f"cannot listen on {address}: {cause}")
+
+
 class GrpcServer:
     def __init__(self, services: Sequence[Service], gate: Gate, observer: Observer) -> None:
         self._server = grpc.aio.server(options=_OPTIONS)
@@ -47,8 +52,7 @@ class GrpcServer:
             else:
                 port = self._server.add_insecure_port(str(address))
         except RuntimeError:
-            cause = "the port is in use, or the address is not this machine's"
-            raise SetupError(f"cannot listen on {address}: {cause}") from None
+            raise cannot_listen(address) from None
         return Address(address.host, port)
 
     async def start(self) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import signal
+from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
 from ..engine.engine import Engine
@@ -14,8 +15,12 @@ from ..fronts.certificates import Certificates
 from ..fronts.grpc_server import GrpcServer
 from ..fronts.throttle import Admin, Throttle
 from ..tasks import Tasks
+from . import extras
 from .reloading import Reloader
 from .storage import open_store
+
+if TYPE_CHECKING:
+    from ..fronts.http_server import HttpServer
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +33,19 @@ class Replica:
 
     def __init__(self, settings: Settings, reloader: Reloader, *, allow_anonymous: bool) -> None:
         self._reloader = reloader
-        self._observer = Observer()
+        metrics = extras.metrics() if settings.http else None
+        self._observer = metrics or Observer()
         self._gate = Gate(settings, allow_anonymous=allow_anonymous)
         certificates = Certificates(settings.tls) if settings.tls else None
         self._store, self._store_notice = open_store(settings)
         self._engine = Engine(self._store, settings.policy, settings.capacity, self._observer)
         services = [Throttle(self._engine), Admin(self._engine)]
         self._grpc = GrpcServer(services, self._gate, self._observer)
-        self._address = self._grpc.bind(settings.listen, certificates)
+        self._addresses = {"grpc": str(self._grpc.bind(settings.listen, certificates))}
+        self._http: HttpServer | None = None
+        if settings.http and metrics:
+            self._http = extras.http_server(self._engine, self._gate, metrics, settings)
+            self._addresses["http"] = str(self._http.bind(settings.http, certificates))
         self._tasks = Tasks()
 
     async def run(self) -> None:
@@ -60,12 +70,15 @@ class Replica:
         self._tasks.spawn(self._reloader.run(self._apply, self._observer))
         self._tasks.spawn(self._report_readiness())
         stack.push_async_callback(self._tasks.stop)
+        if self._http:  # stopped last, so that probes are answered while calls drain
+            await self._http.start(GRACE_SECONDS)
+            stack.push_async_callback(self._http.stop)
         await self._grpc.start()
         stack.push_async_callback(self._grpc.stop, GRACE_SECONDS)
         # Requests make many short-lived objects and few cycles.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
-        log.info("listening", extra={"grpc": str(self._address)})
+        log.info("listening", extra=self._addresses)
 
     def _apply(self, settings: Settings) -> None:
         self._gate.update(settings.tokens)

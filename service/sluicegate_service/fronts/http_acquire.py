@@ -1,0 +1,117 @@
+"""`POST /v1/acquire`."""
+
+import asyncio
+
+from aiohttp import hdrs, web
+
+from ..config.fields import Address, parse_address
+from ..config.settings import Settings
+from ..engine.engine import Engine
+from ..engine.observer import Observer
+from ..errors import InvalidRequest, PermissionDenied, ServiceError, Unauthenticated
+from ..rules.decision import Decision
+from .access import Caller, Gate, Right
+from .json_messages import parse_request, serialize_decision, serialize_error
+
+MAX_BODY_BYTES = 64 * 2**10  # holds the largest valid request with every character escaped
+BODY_SECONDS = 5.0
+
+_JSON = "application/json"
+_HEADERS = {hdrs.CONTENT_TYPE: _JSON}
+# Overload is 503, so that 429 always means a denial.
+_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "FAILED_PRECONDITION": 409,
+    "ABORTED": 503,
+    "RESOURCE_EXHAUSTED": 503,
+    "UNAVAILABLE": 503,
+}
+
+
+class _BadBody(InvalidRequest):
+    def __init__(self, http_status: int, message: str) -> None:
+        super().__init__(message)
+        self.http_status = http_status
+
+
+class HttpAcquire:
+    def __init__(self, engine: Engine, gate: Gate, observer: Observer, settings: Settings) -> None:
+        self._engine = engine
+        self._gate = gate
+        self._observer = observer
+        self._needs_certificate = settings.mutual_tls
+        # A page can point its own DNS name at loopback, but has no certificate for it.
+        self._checks_host = bool(settings.http and settings.http.is_loopback() and not settings.tls)
+        self._last_good_host = "localhost"
+
+    async def handle(self, http: web.Request) -> web.Response:
+        """A caller's disconnection cancels this, and the engine then drops the request."""
+        try:
+            caller = self._admit(http)
+            request = parse_request(await _body(http))
+            caller.check_request(request, self._engine.policy)
+            return _answer(await self._engine.acquire(request, None))
+        except ServiceError as error:
+            self._observer.failed(error.status)
+            return _failure(error)
+
+    def _admit(self, http: web.Request) -> Caller:
+        if self._needs_certificate and not http.get_extra_info("peercert"):
+            raise Unauthenticated("this call needs a client certificate")
+        header = http.headers.get(hdrs.AUTHORIZATION) if self._gate.reads_tokens else None
+        caller = self._gate.admit(header, Right.SPEND)
+        if self._checks_host and not header:
+            self._check_host(http.headers.get(hdrs.HOST, "localhost"))
+        return caller
+
+    def _check_host(self, host: str) -> None:
+        if host != self._last_good_host:
+            if not _names_loopback(host):
+                raise PermissionDenied("without a token, Host must be localhost or a loopback IP")
+            self._last_good_host = host
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        return parse_address(host).is_loopback()
+    except ValueError:
+        return Address(host.lower().strip("[]"), 0).is_loopback()
+
+
+async def _body(http: web.Request) -> bytes:
+    # A browser sends this type to another origin only after a preflight, which we never pass.
+    media_type = http.headers.get(hdrs.CONTENT_TYPE, "")
+    if media_type != _JSON and media_type.partition(";")[0].strip().lower() != _JSON:
+        raise _BadBody(415, f"Content-Type must be {_JSON}")
+    content = http.content
+    if content.is_eof() and content.total_bytes <= MAX_BODY_BYTES:
+        return content.read_nowait()
+    return await _rest_of_body(http)
+
+
+async def _rest_of_body(http: web.Request) -> bytes:
+    try:
+        if (http.content_length or 0) <= MAX_BODY_BYTES:
+            async with asyncio.timeout(BODY_SECONDS):
+                await http.content.readexactly(MAX_BODY_BYTES + 1)
+    except asyncio.IncompleteReadError as ended:
+        return ended.partial
+    except TimeoutError:
+        raise _BadBody(408, f"the body did not arrive within {BODY_SECONDS:g} s") from None
+    raise _BadBody(413, f"the body is larger than {MAX_BODY_BYTES // 2**10} KiB")
+
+
+def _answer(decision: Decision) -> web.Response:
+    status, headers = 200 if decision.allowed else 429, _HEADERS
+    if decision.retry_after_ms is not None:
+        headers = headers | {hdrs.RETRY_AFTER: str(-(-decision.retry_after_ms // 1_000))}
+    return web.Response(body=serialize_decision(decision), status=status, headers=headers)
+
+
+def _failure(error: ServiceError) -> web.Response:
+    status = error.http_status if isinstance(error, _BadBody) else _STATUSES.get(error.status, 500)
+    challenge = {hdrs.WWW_AUTHENTICATE: "Bearer"} if status == 401 else {}
+    return web.Response(body=serialize_error(error), status=status, headers=_HEADERS | challenge)

@@ -1,0 +1,196 @@
+"""POST /v1/acquire and the probes."""
+
+import json
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from google.protobuf import json_format
+
+from sluicegate.v1 import throttle_pb2 as pb
+from tests.fronts.web import add_with_http
+from tests.harness.processes import eventually
+
+CONFIG = """
+domains:
+  two: {limits: {burst: 2/1h}}
+  big: {limits: {burst: 1000000000000000/1h}}
+  wide: {limits: {burst: 1000/1h}}
+  guarded: {limits: {burst: 1000/1h}}
+  keyed: {per_key: true, limits: {burst: 5/1h}}
+  short: {per_key: true, limits: {burst: 1/1s}}
+  slow: {per_key: true, limits: {burst: 1/1h}}
+"""
+
+
+@pytest.fixture(scope="module")
+def replica(new_module_fleet):
+    return add_with_http(new_module_fleet(CONFIG)).start()
+
+
+@pytest.fixture
+def web(replica):
+    return replica.web
+
+
+def await_queue(replica, key, waiters):
+    """A plain call's wait counts the queue, at an hour for each waiter."""
+    eventually(lambda: replica.acquire("slow", key=key).retry_after_ms // 3_600_000 == waiters)
+
+
+def test_grants_then_429_on_the_counter_that_grpc_uses(replica, web):
+    grant = web.acquire("two", txn_id="t1")
+    assert (grant.status, grant.headers["Content-Type"]) == (200, "application/json")
+    assert grant.json | {"reset_after_ms": 0} == {
+        "allowed": True,
+        "reason": "REASON_UNSPECIFIED",
+        "limit_name": "burst",
+        "limit": 2,
+        "remaining": 1,
+        "reset_after_ms": 0,
+        "charge_index": 0,
+        "replayed": False,
+        "degraded": False,
+    }
+    assert replica.acquire("two").allowed
+    denial = web.acquire("two")
+    message = json_format.Parse(denial.text, pb.AcquireResponse())
+    assert (denial.status, message.reason) == (429, pb.REASON_EXHAUSTED)
+    assert 0 <= int(denial.headers["Retry-After"]) * 1000 - message.retry_after_ms < 1000
+    assert {*denial.json, "error"} == set(pb.AcquireResponse.DESCRIPTOR.fields_by_name)
+
+
+def test_a_cost_that_never_fits_promises_no_retry(web):
+    reply = web.acquire("keyed", key="never", cost=6)
+    assert (reply.status, reply.json["reason"]) == (429, "REASON_NEVER_FITS")
+    assert "retry_after_ms" not in reply.json
+    assert "Retry-After" not in reply.headers
+
+
+def test_costs_as_numbers_strings_zero_and_null(web):
+    left = [web.acquire("big", cost=cost).json["remaining"] for cost in (0, None, "4", 10**14)]
+    assert left == [10**15, 10**15 - 1, 10**15 - 5, 9 * 10**14 - 5]
+
+
+def test_protobufs_own_json_is_read_in_both_spellings(replica, web):
+    also = [pb.Charge(domain="keyed", key="b", cost=4)]
+    request = pb.AcquireRequest(
+        domain="keyed", key="a", cost=1, txn_id="t", request_id="r", max_wait_ms=9, also=also
+    )
+    camel = web.post(json_format.MessageToJson(request)).json
+    snake = web.post(json_format.MessageToJson(request, preserving_proto_field_name=True)).json
+    assert (camel["replayed"], snake["replayed"], snake["charge_index"]) == (False, True, 1)
+    assert replica.used("keyed", "b") == {"burst": 4}
+    replica.settle("keyed", "r", 0, key="a")
+    assert web.post(json_format.MessageToJson(request)).status == 409
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (b"", 400, "AcquireRequest"),
+        (b"[]", 400, "object"),
+        (b"{}", 400, "domain is required"),
+        (b'{"domain": "guarded", "cots": 5}', 400, "cots"),
+        (b'{"domain": "guarded", "also": [{"domain": "wide", "txn_id": ""}]}', 400, "txn_id"),
+        (b'{"domain": "guarded", "txn_id": "a", "txnId": "b"}', 400, "both spellings"),
+        (b'{"domain": "guarded", "cost": -1}', 400, "cost"),
+        (b'{"domain": "guarded", "cost": 1.5}', 400, "cost"),
+        (b'{"domain": "guarded", "cost": true}', 400, "cost"),
+        (b'{"domain": "guarded", "cost": 100000000000000000000000}', 400, "cost"),
+        (b'{"domain": "guarded", "txn_id": "\\ud800 "}', 400, "AcquireRequest"),
+        (b'{"domain": "\xff"}', 400, "AcquireRequest"),
+        (b'{"domain": "typo"}', 404, "typo"),
+        pytest.param(b'{"domain": "guarded"}' + b" " * 70_000, 413, "64 KiB", id="large"),
+        pytest.param([b'{"domain": "guarded"}', b" " * 70_000], 413, "64 KiB", id="chunked"),
+    ],
+)
+def test_bad_requests_name_their_cause_and_charge_nothing(replica, web, body, status, cause):
+    reply = web.post(body)
+    assert (reply.status, reply.json["allowed"]) == (status, False)
+    assert cause in reply.cause
+    assert replica.used("guarded") == {"burst": 0}
+
+
+def test_a_body_may_arrive_in_pieces(web):
+    def pieces():
+        yield b'{"domain":'
+        time.sleep(0.05)
+        yield b'"wide"}'
+
+    assert web.post(pieces(), {"Content-Type": "Application/JSON; charset=utf-8"}).status == 200
+
+
+def test_a_web_page_cannot_spend(replica, web):
+    body = '{"domain": "guarded"}'
+    for media_type in ("text/plain", "text/plain; application/json", "multipart/form-data"):
+        assert web.post(body, {"Content-Type": media_type}).status == 415
+    assert web.call("POST", "/v1/acquire", body).status == 415
+    assert [web.call(method, "/v1/acquire").status for method in ("OPTIONS", "GET")] == [405, 405]
+    for host in ("rebound.test", f"rebound.test:{web.port}", "127.0.0.1.rebound.test", ""):
+        assert web.post(body, {"Host": host, "Authorization": "Bearer x"}).status == 403
+    assert replica.used("guarded") == {"burst": 0}
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST:80", "[::1]", "[::1]:80", "127.0.0.1"])
+def test_loopback_hosts_are_served(web, host):
+    assert web.post('{"domain": "wide"}', {"Host": host}).status == 200
+
+
+def test_a_waiter_is_granted_when_the_window_closes(web):
+    assert web.acquire("short", key="k").status == 200
+    assert web.acquire("short", key="k", max_wait_ms=10_000).status == 200
+
+
+def test_a_waiter_that_disconnects_is_not_charged(replica, web):
+    assert replica.acquire("slow", key="leaver").allowed
+    connection = web.connect()
+    body = json.dumps({"domain": "slow", "key": "leaver", "max_wait_ms": 7_200_000})
+    connection.request("POST", "/v1/acquire", body, {"Content-Type": "application/json"})
+    await_queue(replica, "leaver", 1)
+    connection.close()
+    await_queue(replica, "leaver", 0)
+    replica.reset("slow", "leaver")
+    assert replica.acquire("slow", key="leaver").allowed
+
+
+def test_malformed_http_is_refused_and_not_logged(replica, web):
+    with socket.create_connection(("127.0.0.1", web.port)) as raw:
+        raw.sendall(b"POST /v1/acquire HTTP/1.1\r\nAuthorization: Bearer hush\x01\r\n\r\n")
+        assert b" 400 " in raw.recv(100)
+    assert web.get("/healthz").status == 200
+    assert "hush" not in replica.log()
+    assert replica.events("listening")[0]["http"] == f"127.0.0.1:{web.port}"
+
+
+def test_shutdown_sends_waiters_elsewhere(new_fleet):
+    replica = add_with_http(new_fleet(CONFIG)).start()
+    assert replica.acquire("slow", key="k").allowed
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(replica.web.acquire, "slow", key="k", max_wait_ms=7_200_000)
+        await_queue(replica, "k", 1)
+        assert replica.terminate() == 0
+    assert (waiter.result().status, waiter.result().cause) == (503, "this replica is shutting down")
+
+
+def test_readiness_follows_etcd_and_says_why(new_fleet, new_etcd):
+    etcd = new_etcd()
+    replica = add_with_http(new_fleet(CONFIG, etcd)).spawn()
+    eventually(lambda: replica.events("listening"))
+    web = replica.web
+    assert (web.get("/healthz").status, web.get("/readyz").status) == (200, 503)
+    assert "etcd" in web.get("/readyz").text
+    assert web.acquire("wide").status == 503
+    etcd.start()
+    eventually(lambda: web.get("/readyz").status == 200)
+    assert web.acquire("wide").status == 200
+
+
+def test_a_busy_port_gets_one_line(new_fleet, web):
+    second = new_fleet().add(["--http", f"127.0.0.1:{web.port}"])
+    result = subprocess.run(second.command, env=second.env, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 2
+    assert f"cannot listen on 127.0.0.1:{web.port}" in line
