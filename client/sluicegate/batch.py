@@ -13,7 +13,8 @@ from sluicegate.v1 import throttle_pb2 as pb
 # The largest request that passes the client's checks is 9 KiB; a message may hold 4 MiB.
 MAX_BATCH = 400
 
-# A request, its deadline, and where its response or exception goes. A bare tuple, for speed.
+Outcome = pb.AcquireResponse | Exception
+# A request, its deadline, and where its outcome goes. A bare tuple, for speed.
 Call = tuple[pb.AcquireRequest, float, Waiter]
 
 
@@ -27,6 +28,12 @@ async def send_batch(failover: Failover, calls: list[Call]) -> None:
     except BaseException:
         fail(calls, ClientClosed("the client was stopped during the call"))
         raise
+
+
+def unwrap(outcome: Outcome) -> pb.AcquireResponse:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 def fail(calls: Iterable[Call], error: Exception) -> None:

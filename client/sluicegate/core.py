@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from sluicegate import methods, usage
-from sluicegate.batch import MAX_BATCH, Call, send_batch
+from sluicegate.batch import MAX_BATCH, Call, Outcome, send_batch, unwrap
 from sluicegate.decision import Decision
 from sluicegate.errors import ClientClosed, InvalidRequest, Outage, SluicegateError, Unauthenticated
 from sluicegate.failover import Failover, Peer
@@ -68,7 +68,7 @@ class Core:
                 return await self._with_prefetch(self.prefetcher, lane, request, wait, deadline)
             if wait:
                 return Decision(await self._wait_in_line(request, wait, deadline))
-            return Decision(await self._merger.acquire(lane, request, deadline))
+            return Decision(unwrap(await self._merger.submit(lane, request, deadline)))
         except Outage as error:
             return self._degrade(error)
 
@@ -197,7 +197,7 @@ class Core:
                 left = max(0, check_seconds("wait", wait, MAX_WAIT) - (sent_at - first_sent))
                 response = await self._wait_in_line(request, left, deadline + wait - left)
             else:
-                response = await self._merger.acquire(lane, request, deadline)
+                response = unwrap(await self._merger.submit(lane, request, deadline))
             if response.reason != pb.REASON_EXHAUSTED:
                 return Decision(response)
             full: Any = (
@@ -216,7 +216,7 @@ class Core:
             waiter.set_result(error)
             return pb.AcquireRequest(), deadline, waiter
 
-    def _item_decision(self, outcome: pb.AcquireResponse | Exception) -> Decision:
+    def _item_decision(self, outcome: Outcome) -> Decision:
         if not isinstance(outcome, Exception):
             return Decision(outcome)
         if not isinstance(outcome, SluicegateError):

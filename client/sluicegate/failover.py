@@ -31,6 +31,9 @@ class Failover:
     async def call(self, method: Method[R], request: bytes, deadline: float) -> R:
         return await self.retry(lambda peer: peer.call(method, request, deadline), deadline)
 
+    async def call_once(self, method: Method[R], request: bytes, deadline: float) -> R:
+        return await self._try_current(lambda peer: peer.call(method, request, deadline))
+
     async def retry(self, attempt: Callable[[Peer], Awaitable[R]], deadline: float) -> R:
         """Makes the attempt on one replica after another, for as long as it raises Unavailable."""
         failure: Outage = DeadlineExceeded("the deadline passed before the call was sent")

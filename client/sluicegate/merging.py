@@ -12,10 +12,10 @@ held mutex, rather than miss their deadline and count as an outage.
 """
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from time import monotonic
 
-from sluicegate.batch import MAX_BATCH, Call, fail, send_batch
+from sluicegate.batch import MAX_BATCH, Call, Outcome, fail, send_batch
 from sluicegate.errors import DeadlineExceeded, SluicegateError
 from sluicegate.failover import Failover
 from sluicegate.methods import ACQUIRE
@@ -54,26 +54,21 @@ class Merger:
         self._lanes: dict[Hashable, _Lane] = {}
         self._watching = False
 
-    async def acquire(
+    def submit(
         self, name: Hashable, request: pb.AcquireRequest, deadline: float
-    ) -> pb.AcquireResponse:
-        waiter = None
+    ) -> Awaitable[Outcome]:
+        """To be awaited at once. No coroutine itself, as each costs a tenth of a merged call."""
         with self._lock:
             lane = self._lanes.get(name)
             if lane is None:
                 lane = self._lanes[name] = _Lane(name)
-            else:
-                waiter = self._new_waiter()
-                lane.queue.append((request, deadline, waiter))
-                if not self._watching:
-                    self._runtime.spawn(self._watch())
-                    self._watching = True
-        if waiter is None:
-            return await self._go_alone(lane, request, deadline)
-        outcome: pb.AcquireResponse | Exception = await waiter
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+                return self._go_alone(lane, request, deadline)
+            waiter = self._new_waiter()
+            lane.queue.append((request, deadline, waiter))
+            if not self._watching:
+                self._runtime.spawn(self._watch())
+                self._watching = True
+            return waiter
 
     def close(self, error: SluicegateError) -> None:
         with self._lock:

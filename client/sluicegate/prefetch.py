@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any
 
 from sluicegate.decision import Decision
-from sluicegate.errors import Outage, SluicegateError
+from sluicegate.errors import DeadlineExceeded, DomainLocked, SluicegateError
 from sluicegate.failover import Failover
 from sluicegate.methods import PREFETCH, SETTLE
 from sluicegate.requests import new_request_id
@@ -75,7 +75,7 @@ class Prefetcher:
                 return None
             stock.busy = True
         with _releasing(stock):
-            await self._give_back(stock, deadline)
+            stock.demand += stock.size  # the last block, if any, was spent in full
             return await self._fetch(stock, deadline)
 
     async def reclaim(self, domain: str, key: str, sent_at: float, deadline: float) -> bool:
@@ -110,10 +110,9 @@ class Prefetcher:
 
     def _wants_block(self, stock: _Stock) -> bool:
         stock.demand += 1
-        now = monotonic()
-        if self._closed or stock.busy or (stock.left and now < stock.expires):
+        if self._closed or stock.busy or stock.left:  # the watcher gives a lapsed block back
             return False
-        return now >= stock.ask_after and stock.demand + stock.size - stock.left >= _LEAST_DEMAND
+        return monotonic() >= stock.ask_after and stock.demand + stock.size >= _LEAST_DEMAND
 
     def _suspects(self, domain: str, key: str) -> list[_Stock]:
         """Another name may be a service of the same domain, so its block is suspect too.
@@ -135,11 +134,11 @@ class Prefetcher:
         stock.ask_after = sent_at + _ASK_AGAIN_NEAR_LIMIT
         request = _about(stock, pb.PrefetchRequest, permits=min(self._most, 2 * stock.demand))
         try:
-            response = await self._failover.call(PREFETCH, request, deadline)
-        except Outage:
-            raise
+            response = await self._failover.call_once(PREFETCH, request, deadline)
+        except (DeadlineExceeded, DomainLocked):
+            raise  # too little time is left to learn the same from an ordinary call
         except SluicegateError:
-            response = pb.PrefetchResponse()  # the ordinary call will meet and report the cause
+            return None  # an ordinary call fails over, follows `when_store_down`, or reports it
         return self._shelve(stock, response, sent_at)
 
     def _shelve(

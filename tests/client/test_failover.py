@@ -85,7 +85,8 @@ async def test_a_held_mutex_is_no_outage_even_for_queued_calls(pair, etcd, name)
     with subprocess.Popen(lock, stdout=subprocess.PIPE) as holder:
         try:
             holder.stdout.readline()
-            async with AsyncClient(pair[0].target, on_error="allow") as client:
+            # With prefetch, the fourth call asks for a block: that must be no outage either.
+            async with AsyncClient(pair[0].target, on_error="allow", prefetch=100) as client:
                 calls = [client.acquire(name) for _ in range(5)]
                 blocked = asyncio.gather(*calls, return_exceptions=True)
                 assert await client.acquire(f"{name}-other")
