@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from sluicegate_service.cli.terminal import printable
 from sluicegate_service.durations import parse_duration
 
 # argparse drops a `--` inside the command to run, so those travel as a word no argv can hold.
@@ -21,7 +22,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if words[:1] == ["run"] and "--" in words:
         tail = words.index("--") + 1
         words[tail:] = [_LATER_DASHES if word == "--" else word for word in words[tail:]]
-    return build_parser().parse_args(words)
+    parser = build_parser()
+    args, extra = parser.parse_known_args(words)
+    # Python 3.11's argparse overlooks an optional argument that follows a flag.
+    if args.command == "acquire" and extra and not args.txn_id and not extra[0].startswith("-"):
+        args.txn_id = extra.pop(0)
+    if extra:
+        parser.error(f"unrecognized arguments: {printable(' '.join(extra))}")
+    return args
 
 
 def build_parser() -> argparse.ArgumentParser:
