@@ -15,6 +15,8 @@ MAX_DEPTH = 64
 
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
+_TEXT = "tag:yaml.org,2002:str"
+_PLAIN_TAGS = {_MERGE, _NULL, _TEXT, "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"}
 
 Place = Sequence[str | int]
 
@@ -105,6 +107,8 @@ def _check_shape(root: yaml.Node) -> None:
             raise _at(node, f"nested deeper than {MAX_DEPTH} levels")
         if count > MAX_NODES:
             raise _at(node, f"more than {MAX_NODES:,} values once aliases are expanded")
+        if node.tag not in _PLAIN_TAGS:
+            raise _at(node, "YAML tags are not supported: put a value that starts with ! in quotes")
         if isinstance(node, yaml.MappingNode):
             _check_keys(node)
 
@@ -128,14 +132,20 @@ def _children(node: yaml.Node | None) -> list[tuple[Any, yaml.Node, yaml.Node]]:
 
 def _check_keys(mapping: yaml.MappingNode) -> None:
     seen = set()
-    for key, _ in mapping.value:
-        if not isinstance(key, yaml.ScalarNode):
+    for key, value in mapping.value:
+        if not isinstance(key, yaml.ScalarNode) or key.tag not in _PLAIN_TAGS:
             raise _at(key, "a key must be plain text")
+        if (
+            mapping.flow_style
+            and key.value[:3].isdigit()
+            and value.start_mark.index == key.end_mark.index
+        ):
+            raise _at(key, "inside {...}, put a number that has a comma in quotes")
         if key.value in seen:
             raise _at(key, f"the key {key.value!r} is repeated")
         seen.add(key.value)
         if key.tag == _NULL:
-            key.tag = "tag:yaml.org,2002:str"
+            key.tag = _TEXT
 
 
 def _at(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:

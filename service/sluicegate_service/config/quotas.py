@@ -118,6 +118,14 @@ class Quotas(Section):
     services: dict[Name, ServiceSection] = Field(default_factory=dict)
     request_ttl: Annotated[int, BeforeValidator(_parse_request_ttl)] = 600 * SECOND
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_blank_sections(cls, data: object) -> object:
+        """A `domains:` with every entry commented out must not give all names the defaults."""
+        if isinstance(data, dict):
+            return data | {key: {} for key in ("defaults", "domains") if data.get(key, 1) is None}
+        return data
+
     @cached_property
     def policy(self) -> Policy:
         unlisted = self._unlisted()

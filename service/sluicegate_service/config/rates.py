@@ -44,6 +44,8 @@ def parse_rate(value: object) -> Rate:
     match = _RATE.fullmatch(" ".join(value.split())) if isinstance(value, str) else None
     if match is None:
         raise ValueError(f"{value!r:.80} is not a rate: write a count and a period, such as 60/1m")
+    if re.fullmatch(r"[\d. ]*M", match["period"]):
+        raise ValueError(f"M in {value!r} could mean minutes or months: write min or month")
     period = None if _MONTH.fullmatch(match["period"]) else parse_duration(match["period"])
     if period is not None and not MILLISECOND <= period <= MAX_PERIOD:
         raise ValueError(f"the period of {value!r} must be from 1 ms to 10 years")

@@ -30,19 +30,22 @@ class Service:
 
 
 def _handler(input_type: Any, method: Method, needs: Right, gate: Gate, observer: Observer) -> Any:
-    parse = message_factory.GetMessageClass(input_type).FromString
+    from_string = message_factory.GetMessageClass(input_type).FromString
+
+    def parse(raw: bytes) -> Any:
+        try:
+            return from_string(raw)
+        except DecodeError:
+            raise InvalidRequest(f"not a valid {input_type.name} with UTF-8 text") from None
 
     async def handle(raw: bytes, context: Any) -> bytes:
         try:
             header = _authorization(context) if gate.reads_tokens else None
             caller = gate.admit(header, needs)
-            try:
-                request = parse(raw)
-            except DecodeError:
-                raise InvalidRequest(f"not a valid {input_type.name} with UTF-8 text") from None
-            response = await method(request, caller, context.time_remaining())
+            response = await method(parse(raw), caller, context.time_remaining())
         except ServiceError as error:
             observer.failed(error.status)
+            error.__traceback__ = None  # it holds the request, which may be large, in a cycle
             await context.abort(grpc.StatusCode[error.status], str(error))
         serialized: bytes = response if type(response) is bytes else response.SerializeToString()
         return serialized

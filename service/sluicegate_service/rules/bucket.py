@@ -51,7 +51,7 @@ class TokenBucket(Usage, tag="token_bucket"):
     def refund(self, limit: Limit, amount: int, charged: int, mark: int, now: int) -> None:
         lowest = next((low for until, low in self.lows if until >= mark), 0)
         # Thinning understates a low, but even all the refill since cannot take more than itself.
-        surely_out = charged + (mark - now) * limit.count // limit.period
+        surely_out = charged + (self.progress + (mark - now) * limit.count) // limit.period
         amount = min(amount, self.used, max(lowest, surely_out))
         self.lows = tuple((t, max(0, low - amount) if t >= mark else low) for t, low in self.lows)
         self._lower(amount)

@@ -53,7 +53,7 @@ class Tally:
         record, now = self.record, self.now
         if record.paused_until <= now:
             record.paused_until = 0
-        expires = record.paused_until or now
+        expires = max(now, record.paused_until, record.born)
         kept = {}
         for name, usage in record.limits.items():
             if usage.end > now and not usage.is_blank():

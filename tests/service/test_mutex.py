@@ -1,0 +1,104 @@
+"""The domain's mutex, as etcdctl and other replicas meet it."""
+
+import contextlib
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sluicegate.v1 import throttle_pb2 as pb
+from sluicegate_service.config.etcd import EtcdSettings
+from sluicegate_service.rules.limit import HOUR, wall_clock
+from sluicegate_service.stores.etcd.store import EtcdStore
+from sluicegate_service.stores.store import Blocked, Change, Put
+from tests.harness.calls import refusal
+from tests.harness.processes import eventually
+
+CONFIG = """
+defaults: {limits: {burst: 5/1h}, when_store_down: allow}
+domains:
+  hot: {limits: {burst: 1000000/1h}}
+"""
+
+
+@pytest.fixture(scope="module")
+def either_store(etcd):
+    return etcd
+
+
+@contextlib.contextmanager
+def held(fleet, domain):
+    command = fleet.etcd.ctl_command("lock", f"{fleet.prefix}/{domain}/mutex")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as holder:
+        try:
+            assert holder.stdout.readline()
+            yield
+        finally:
+            holder.terminate()
+
+
+def test_a_held_mutex_stops_grants_in_its_domain_only(fleet):
+    fleet[0].acquire("held", cost=4, request_id="r")
+    with held(fleet, "held"):
+        started = time.monotonic()
+        blocked = fleet[0].begin("held")
+        joint = fleet[1].begin("free", also=[pb.Charge(domain="held")])
+        for i in range(3):
+            assert fleet[i].acquire("held", cost=2).reason == pb.REASON_EXHAUSTED
+            assert fleet[i].acquire("held", cost=4, request_id="r").replayed
+            assert fleet[i].acquire("free").allowed and fleet[i].acquire("held/x").allowed
+        fleet[0].settle("held", "r", 3)
+        assert not blocked.done() and not joint.done()
+        assert refusal(blocked.result)[0] == refusal(joint.result)[0] == "ABORTED"
+        assert 4 <= time.monotonic() - started < 6
+        assert refusal(fleet[2].acquire, "held", timeout=1.5)[0] == "ABORTED"
+        eventually(lambda: len(fleet.entries("held/mutex/")) == 1)
+    assert (fleet[0].used("held"), fleet[0].used("free")) == ({"burst": 3}, {"burst": 3})
+
+
+def test_replicas_queue_on_the_mutex_and_are_served_in_that_order(fleet):
+    with held(fleet, "line"):
+        calls = []
+        for i in range(3):
+            calls.append(fleet[i].begin("line"))
+            eventually(lambda i=i: len(fleet.entries("line/mutex/")) == i + 2)
+        for key, entry in fleet.entries("line/mutex/").items():
+            assert key == f"line/mutex/{entry['lease']:x}"
+    assert [call.result().remaining for call in calls] == [4, 3, 2]
+    assert fleet.entries("line/mutex/") == {}
+
+
+def test_a_caller_who_leaves_the_line_is_not_charged(fleet):
+    with held(fleet, "gone"):
+        call = fleet[0].begin("gone")
+        eventually(lambda: len(fleet.entries("gone/mutex/")) == 2)
+        call.cancel()
+        eventually(lambda: len(fleet.entries("gone/mutex/")) == 1)
+    assert fleet[0].acquire("gone").remaining == 4
+
+
+def test_replicas_that_keep_colliding_take_turns(fleet):
+    watch = fleet.etcd.ctl_command("watch", "--prefix", "--rev=1", f"{fleet.prefix}/hot/mutex/")
+    with ThreadPoolExecutor(9) as threads:
+        assert sum(threads.map(lambda i: fleet[i].grants("hot", 150), range(9))) == 1350
+    assert fleet[0].used("hot") == {"burst": 1350}
+    with pytest.raises(subprocess.TimeoutExpired) as history:
+        subprocess.run(watch, capture_output=True, timeout=1.5)
+    assert len({line for line in history.value.stdout.split() if b"/mutex/" in line}) >= 2
+
+
+async def test_a_replica_that_lost_the_mutex_cannot_commit(fleet):
+    store = EtcdStore(EtcdSettings(endpoints=fleet.etcd.endpoints, prefix=fleet.prefix))
+    await store.start()
+    put = Put("lost/value", b"1", wall_clock() + HOUR)
+    change = Change({put.key: 0}, frozenset(["lost"]), [put], [], [])
+    try:
+        turn = await store.lock("lost")
+        fleet.etcd.ctl("lease", "revoke", turn.key.rpartition("/")[2])
+        assert await store.commit([change], turn) == [Blocked("lost")]
+        assert fleet.entries("lost/") == {}
+        await store.commit([change], await store.lock("lost"))
+        assert list(fleet.entries("lost/")) == ["lost/value"]
+    finally:
+        await store.close()

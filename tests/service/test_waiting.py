@@ -1,0 +1,130 @@
+"""Waiters, pauses and resets."""
+
+import time
+
+import pytest
+
+from sluicegate.v1 import throttle_pb2 as pb
+from tests.harness.calls import refusal
+from tests.harness.processes import eventually
+
+CONFIG = """
+defaults: {limits: {burst: 5/1h}}
+domains:
+  five: {limits: {burst: 5/1s}}
+  bucket: {limits: {burst: {rate: 10/1s, algorithm: token_bucket}}}
+  brief: {limits: {burst: 1/1500ms}}
+  left: {limits: {burst: 2/300ms}}
+  right: {limits: {burst: 3/400ms}}
+  crowd: {limits: {burst: 400/500ms}}
+  fixed: {limits: {a: 1/0.7s, b: 2/2s}}
+  sliding: {limits: {a: {rate: 1/0.7s, algorithm: sliding}, b: {rate: 2/2s, algorithm: sliding}}}
+  token_bucket: {limits: {a: {rate: 1/0.7s, algorithm: token_bucket}}}
+"""
+HOUR_MS = 3_600_000
+
+
+def line_up(replica, domain, costs, max_wait_ms=20_000):
+    """Waiters that arrive in order, and the list in which their numbers appear as they end."""
+    calls, finished = [], []
+    for number, cost in enumerate(costs):
+        calls.append(replica.begin(domain, f"w{number}", 30, cost=cost, max_wait_ms=max_wait_ms))
+        calls[-1].add_done_callback(lambda _, number=number: finished.append(number))
+        replica.acquire(domain, cost=10**6)  # decided after the waiter, and never charged
+    return calls, finished
+
+
+def test_waiters_are_served_in_order(fleet):
+    started = time.monotonic()
+    calls, _ = line_up(fleet[0], "five", [1] * 20)
+    answers = [call.result() for call in calls]
+    assert [(it.allowed, it.remaining) for it in answers] == [
+        (True, n) for n in (4, 3, 2, 1, 0)
+    ] * 4
+    assert 3 <= time.monotonic() - started < 5
+
+
+def test_a_costly_waiter_is_not_starved(fleet):
+    fleet[0].acquire("bucket", cost=10)
+    calls, finished = line_up(fleet[0], "bucket", [10, 1, 1, 1])
+    while not calls[0].done():
+        assert not fleet[0].acquire("bucket").allowed
+    assert all(call.result().allowed for call in calls)
+    assert finished[0] == 0
+
+
+def test_a_plain_wait_counts_the_queue_and_a_cancelled_waiter_is_not_charged(fleet):
+    fleet[0].acquire("queue", cost=4)
+    waiter = fleet[0].begin("queue", timeout=None, cost=5, max_wait_ms=2 * HOUR_MS)
+    eventually(lambda: not fleet[0].acquire("queue", cost=0).allowed)
+    assert fleet[0].acquire("queue").retry_after_ms > 1.9 * HOUR_MS
+    waiter.cancel()
+    eventually(lambda: fleet[0].acquire("queue", cost=0).allowed)
+    fleet[0].reset("queue")
+    assert fleet[0].used("queue") == {"burst": 0}
+
+
+def test_a_plain_caller_who_obeys_a_wait_behind_waiters_is_granted(fleet):
+    fleet[0].acquire("brief")
+    (waiter,), _ = line_up(fleet[0], "brief", [1])
+    wait_ms = fleet[0].acquire("brief").retry_after_ms
+    assert wait_ms > 1500
+    time.sleep(wait_ms / 1000 + 0.1)  # a waiter that is woken late opens its window late
+    assert waiter.result().allowed and fleet[0].acquire("brief").allowed
+
+
+def test_a_waiter_that_cannot_fit_in_time_is_denied_at_once(fleet):
+    fleet[0].acquire("late", cost=5)
+    assert fleet[0].acquire("late", max_wait_ms=10_000, timeout=5).reason == pb.REASON_EXHAUSTED
+    assert fleet[0].acquire("late", cost=6, max_wait_ms=HOUR_MS).reason == pb.REASON_NEVER_FITS
+
+
+def test_another_replicas_writes_reach_a_waiter(fleet):
+    fleet[0].acquire("far", cost=5, request_id="r")
+    first, second = (
+        fleet[0].begin("far", timeout=None, cost=cost, max_wait_ms=3 * HOUR_MS) for cost in (3, 3)
+    )
+    eventually(lambda: fleet[0].acquire("far", cost=5).retry_after_ms > 2.9 * HOUR_MS)
+    fleet[1].settle("far", "r", 0)
+    eventually(lambda: first.done() or second.done())
+    fleet[2].pause("far", 4 * HOUR_MS)
+    assert sorted(call.result(5).reason for call in (first, second)) == [0, pb.REASON_PAUSED]
+
+
+def test_joint_waiters_in_opposite_orders_all_finish(fleet):
+    orders = [("left", "right"), ("right", "left"), ("left",), ("right",)] * 3
+    calls = [
+        fleet[i].begin(first, also=[pb.Charge(domain=d) for d in rest], max_wait_ms=12_000)
+        for i, (first, *rest) in enumerate(orders)
+    ]
+    assert all(call.result().allowed for call in calls)
+
+
+def test_a_crowd_of_waiters_is_served_at_the_limits_rate(fleet):
+    started = time.monotonic()
+    calls = [fleet[0].begin("crowd", timeout=30, max_wait_ms=25_000) for _ in range(2_000)]
+    assert all(call.result().allowed for call in calls)
+    assert time.monotonic() - started >= 2
+
+
+@pytest.mark.parametrize("domain", ["fixed", "sliding", "token_bucket"])
+def test_a_caller_who_obeys_retry_after_is_granted(fleet, domain):
+    for i in range(3):
+        grant, denial = fleet[i].batch([pb.AcquireRequest(domain=domain)] * 2)
+        assert grant.allowed and not denial.allowed
+        time.sleep(denial.retry_after_ms / 1000 if i < 2 else 0)
+
+
+def test_a_pause_holds_on_every_replica_until_reset(fleet):
+    assert fleet[1].acquire("upstream").allowed
+    fleet[0].pause("upstream", HOUR_MS)
+    fleet[2].pause("upstream", 1)
+    denial = fleet[1].acquire("upstream")
+    assert (denial.reason, round(denial.retry_after_ms / HOUR_MS, 1)) == (pb.REASON_PAUSED, 1)
+    listed = fleet[0].admin.ListCounters(pb.ListCountersRequest(domain="upstream")).counters
+    assert [(it.domain, it.paused_for_ms > 0) for it in listed] == [("upstream", True)]
+    fleet[0].reset("upstream")
+    time.sleep(0.1)
+    assert fleet[1].grants("upstream", 6) == 5
+    assert len(fleet[0].admin.ListLedger(pb.ListLedgerRequest(domain="upstream")).entries) == 5
+    assert refusal(fleet[0].pause, "upstream", 48 * HOUR_MS + 1)[0] == "INVALID_ARGUMENT"
