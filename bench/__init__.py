@@ -1,0 +1,1 @@
+"""Sluicegate beside its peers and beside do-nothing servers, in one run."""
