@@ -1,6 +1,6 @@
 """The whole config file, with the environment and flags laid over it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ from pydantic import ByteSize, Field, TypeAdapter, ValidationError
 from ..errors import SetupError
 from .access import ServerTls, TokenSection
 from .document import Section, explain, parse_document, read_bytes
+from .envoy import EnvoySection
 from .etcd import Endpoints, EtcdSettings
 from .fields import Address, FilePath, HostPort
 from .quotas import Quotas
@@ -30,6 +31,7 @@ class Settings(Quotas):
     capacity: Capacity = Capacity()
     tls: ServerTls | None = None
     tokens: tuple[TokenSection, ...] = ()
+    envoy: EnvoySection | None = None
 
     @property
     def mutual_tls(self) -> bool:
@@ -40,11 +42,20 @@ class Settings(Quotas):
 
     def reloaded_files(self) -> list[Path]:
         """The files besides the config whose changes call for a reload."""
-        return [token.file for token in self.tokens if token.file]
+        tokens = [token.file for token in self.tokens if token.file]
+        return tokens + (self.envoy.files() if self.envoy else [])
+
+    def describe(self) -> Iterator[str]:
+        yield from super().describe()
+        if self.envoy:
+            yield from self.envoy.describe()
 
 
 def load_settings(path: Path | None) -> Settings:
-    return Settings() if path is None else parse_document(read_bytes(path), Settings, path)
+    settings = Settings() if path is None else parse_document(read_bytes(path), Settings, path)
+    if settings.envoy:
+        _ = settings.envoy.domains  # read now, so that a bad file refuses the whole config
+    return settings
 
 
 def override(

@@ -26,9 +26,13 @@ class Caller(NamedTuple):
 
     def check(self, name: str, policy: Policy) -> None:
         """`name` is a domain or a service."""
-        if matches := self.domains:
-            check_text("domain", name)
-            if not (matches(name) or matches(policy.domain_of(name))):
+        if self.domains and not (name in policy.services and self.domains(policy.domain_of(name))):
+            self.check_domain(name)
+
+    def check_domain(self, name: str) -> None:
+        if self.domains:
+            check_text("domain", name, required=True)
+            if not self.domains(name):
                 raise PermissionDenied(f"this token may not use the domain {name!r}")
 
     def check_request(self, request: Request | Run, policy: Policy) -> None:

@@ -2,13 +2,27 @@
 
 from typing import TYPE_CHECKING
 
+from ..config.envoy import EnvoySection
 from ..config.settings import Settings
 from ..engine.engine import Engine
+from ..errors import SetupError
 from ..fronts.access import Gate
 
 if TYPE_CHECKING:
+    from ..fronts.envoy_service import EnvoyService
     from ..fronts.http_server import HttpServer
     from ..fronts.metrics import Metrics
+
+
+def envoy_service(engine: Engine, section: EnvoySection) -> "EnvoyService":
+    try:
+        from ..fronts.envoy_service import EnvoyService
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"the `envoy` section needs the `envoy` extra (no module named {error.name}): "
+            "in the checkout, run pip install '.[envoy]'"
+        ) from None
+    return EnvoyService(engine, section)
 
 
 def metrics() -> "Metrics":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ..config.settings import Settings
 from ..engine.engine import Engine
 from ..engine.observer import Observer
+from ..errors import SetupError
 from ..fronts.access import Gate
 from ..fronts.certificates import Certificates
 from ..fronts.grpc_server import GrpcServer
@@ -39,7 +40,8 @@ class Replica:
         certificates = Certificates(settings.tls) if settings.tls else None
         self._store, self._store_notice = open_store(settings)
         self._engine = Engine(self._store, settings.policy, settings.capacity, self._observer)
-        services = [Throttle(self._engine), Admin(self._engine)]
+        self._envoy = extras.envoy_service(self._engine, settings.envoy) if settings.envoy else None
+        services = [Throttle(self._engine), Admin(self._engine), *filter(None, [self._envoy])]
         self._grpc = GrpcServer(services, self._gate, self._observer)
         self._addresses = {"grpc": str(self._grpc.bind(settings.listen, certificates))}
         self._http: HttpServer | None = None
@@ -81,7 +83,11 @@ class Replica:
         log.info("listening", extra=self._addresses)
 
     def _apply(self, settings: Settings) -> None:
+        if bool(settings.envoy) != bool(self._envoy):
+            raise SetupError("adding or removing the `envoy` section needs a restart")
         self._gate.update(settings.tokens)
+        if self._envoy and settings.envoy:
+            self._envoy.reload(settings.envoy)
         self._engine.reload(settings.policy)
 
     async def _report_readiness(self) -> None:

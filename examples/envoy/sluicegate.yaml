@@ -1,0 +1,2 @@
+envoy:
+  config_dir: ratelimit

@@ -1,0 +1,263 @@
+"""ShouldRateLimit: matching, counting, and the answer."""
+
+import http.client
+import re
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sluicegate.v1 import throttle_pb2 as pb
+from tests.fronts.descriptors import DAY, OK, OVER, ask, descriptor, stay_within_one_day
+from tests.fronts.web import Web, add_with_http
+from tests.harness.calls import refusal
+from tests.harness.processes import PROJECT, Process, eventually, free_port, program
+
+RULES = """
+domain: edge
+descriptors:
+  - {key: ip, rate_limit: {unit: day, requests_per_unit: 2, name: per-ip}, detailed_metric: true}
+  - {key: ip, value: "10.*", rate_limit: {unit: DAY, requests_per_unit: 3}}
+  - {key: ip, value: "10.1.*", rate_limit: {unit: day, requests_per_unit: 4}}
+  - {key: ip, value: 10.1.1.1, rate_limit: {unit: day, requests_per_unit: 5}}
+  - {key: ip, value: "*[?]*z", rate_limit: {unit: day, requests_per_unit: 6}}
+  - {key: ip, value: free}
+  - {key: ip, value: blocked, rate_limit: {unit: day}}
+  - {key: ip, value: trusted, rate_limit: {unlimited: true}}
+  - {key: code, value: 010, rate_limit: {unit: day, requests_per_unit: 7}, metadata: {a: [1]}}
+  - key: tier
+    value: gold
+    descriptors: [{key: user, value: ann, rate_limit: {unit: day, requests_per_unit: 8}}]
+  - key: tier
+    rate_limit: {unit: day, requests_per_unit: 9}
+    descriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 10}}]
+  - key: file
+    value: "img/*"
+    share_threshold: true
+    descriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 2}}]
+  - {key: vip, rate_limit: {unit: day, requests_per_unit: 11, replaces: [{name: per-ip}]}}
+  - {key: trial, shadow_mode: true, rate_limit: {unit: day, requests_per_unit: 1}}
+  - {key: race, rate_limit: {unit: day, requests_per_unit: 20}}
+  - {key: tick, rate_limit: {unit: second, requests_per_unit: 1}}
+  - {key: weekly, rate_limit: {unit: week, requests_per_unit: 1}}
+"""
+
+
+@pytest.fixture(scope="module")
+def fleet(new_module_fleet, etcd):
+    fleet = new_module_fleet({"envoy": {"config_dir": "rules"}}, etcd)
+    (fleet.folder / "rules").mkdir()
+    (fleet.folder / "rules/edge.yaml").write_text(RULES)
+    (fleet.folder / "rules/other.yml").write_text(RULES.replace("edge", "other"))
+    add_with_http(fleet).spawn()
+    fleet.add().start()
+    fleet[0].wait_until_ready()
+    return fleet
+
+
+@pytest.fixture
+def replica(fleet):
+    stay_within_one_day()
+    return fleet[0]
+
+
+def left(response):
+    return [(it.code, it.limit_remaining) for it in response.statuses]
+
+
+@pytest.mark.parametrize(
+    ("entries", "limit"),
+    [
+        ({"ip": "10.1.1.1"}, 5),
+        ({"ip": "10.1.1.2"}, 3),  # the first wildcard, not the closest
+        ({"ip": "110.1"}, 2),
+        ({"ip": ""}, 2),
+        ({"ip": "a[?]\nz"}, 6),
+        ({"ip": "a?z"}, 2),
+        ({"ip": "free"}, None),
+        ({"IP": "1"}, None),
+        ({"code": "010"}, 7),
+        ({"tier": "gold", "user": "ann"}, 8),
+        ({"tier": "gold", "user": "bob"}, None),  # no going back to the plain `tier`
+        ({"tier": "gold"}, None),
+        ({"tier": "tin"}, 9),
+        ({"tier": "tin", "user": "bob"}, 10),
+        ({"tier": "tin", "user": "bob", "ip": "1"}, None),
+        ({}, None),
+    ],
+)
+def test_matching(replica, entries, limit):
+    (status,) = ask(replica, descriptor(**entries)).statuses
+    found = status.current_limit.requests_per_unit if status.HasField("current_limit") else None
+    assert (status.code, found) == (OK, limit)
+
+
+def test_the_answer_describes_each_descriptor_in_order(replica):
+    response = ask(replica, *(descriptor(ip=ip) for ip in ("free", "order", "trusted")))
+    assert (response.overall_code, left(response)) == (OK, [(OK, 0), (OK, 1), (OK, 2**32 - 1)])
+    limit = response.statuses[1].current_limit
+    assert (limit.name, limit.requests_per_unit, limit.unit) == ("per-ip", 2, limit.DAY)
+    assert not response.statuses[2].HasField("current_limit")
+
+
+def test_windows_are_aligned_to_the_epoch(replica):
+    for entries, period in (({"weekly": "w"}, 7 * DAY), ({"ip": "blocked"}, DAY)):
+        before = time.time()
+        (status,) = ask(replica, descriptor(**entries)).statuses
+        edge = before - before % period + period
+        assert edge - time.time() <= status.duration_until_reset.seconds <= edge - before + 1
+    eventually(lambda: ask(replica, descriptor(tick="t")).overall_code == OVER)
+    eventually(lambda: ask(replica, descriptor(tick="t")).overall_code == OK)
+
+
+def test_a_denial_charges_no_descriptor(replica):
+    response = ask(replica, descriptor(ip="spared"), descriptor(ip="blocked"))
+    assert (response.overall_code, left(response)) == (OVER, [(OK, 2), (OVER, 0)])
+    assert left(ask(replica, descriptor(ip="spared"))) == [(OK, 1)]
+
+
+def test_costs(replica):
+    def spend(request, own):
+        return left(ask(replica, descriptor(tier="costs", hits=own), hits=request))[0]
+
+    costs = [(0, None), (3, None), (3, 0), (3, 1), (0, 2**64 - 1), (5, None), (4, None)]
+    expected = [(OK, 8), (OK, 5), (OK, 5), (OK, 4), (OVER, 4), (OVER, 4), (OK, 0)]
+    assert [spend(*it) for it in costs] == expected
+
+
+def test_values_share_a_counter_only_under_share_threshold(replica):
+    uses = [("img/a", "ann"), ("img/b", "ann"), ("img/c", "ann"), ("img/a", "bob")]
+    codes = [ask(replica, descriptor(file=file, user=user)).overall_code for file, user in uses]
+    assert codes == [OK, OK, OVER, OK]
+    assert left(ask(replica, descriptor(ip="10.a"), descriptor(ip="10.b"))) == [(OK, 2)] * 2
+
+
+def test_a_replaced_rule_is_neither_checked_nor_charged(replica):
+    for _ in range(3):
+        response = ask(replica, descriptor(ip="replaced"), descriptor(vip="v"))
+    assert left(response) == [(OK, 0), (OK, 8)]
+    assert left(ask(replica, descriptor(ip="replaced"))) == [(OK, 1)]
+
+
+def test_a_shadow_rule_counts_and_stays_ok(replica):
+    assert [ask(replica, descriptor(trial="t")).overall_code for _ in range(3)] == [OK] * 3
+    assert replica.web.metric("shadow_denials_total", domain="envoy:edge", limit="trial") == 2
+
+
+def test_a_sent_limit_wins_in_a_known_domain(replica):
+    one, five = (descriptor(ip="blocked", limit=(count, "DAY")) for count in (1, 5))
+    assert [left(ask(replica, it))[0] for it in (one, one, five)] == [(OK, 0), (OVER, 0), (OK, 3)]
+    assert ask(replica, one, five).overall_code == OVER
+    unknown = ask(replica, descriptor(ip="1", limit=(0, "DAY")), domain="unknown")
+    assert (unknown.overall_code, left(unknown)) == (OK, [(OK, 0)])
+
+
+def test_no_two_names_share_a_counter(replica):
+    spellings = [
+        [("a", "b"), ("c", "d")],
+        [("a", "b/c=d")],
+        [("a", "b_c_d")],
+        [("a=b/c", "d")],
+        [("a", "b%2Fc%3Dd")],
+        [("a", "x" * 100_000)],
+        [("a", "x" * 100_001)],
+        [("\U0001f600" * 48, "\U0001f600" * 48)] * 64,
+    ]
+    descriptors = [descriptor(*pairs, limit=(1, "DAY")) for pairs in spellings]
+    for domain in ("edge", "other"):
+        assert left(ask(replica, *descriptors, domain=domain)) == [(OK, 0)] * len(spellings)
+    assert replica.used("edge") == replica.used("@envoy") == {"burst": 0, "sustained": 0}
+    assert not replica.admin.ListCounters(pb.ListCountersRequest()).counters
+
+
+def test_long_values_are_not_kept_in_clear(fleet, replica):
+    ask(replica, descriptor(ip="2001:db8::1"), descriptor(ip="Bearer " + "hush" * 20))
+    stored = fleet.entries()
+    assert "@envoy/edge/day/ip=2001%3Adb8%3A%3A1" in stored
+    assert "hush" not in repr(stored) + replica.web.get("/metrics").text
+    assert max(map(len, stored)) < 2_000
+
+
+def test_racing_replicas_grant_exactly_the_limit(fleet, replica):
+    def call(number):
+        return ask(fleet[number], descriptor(race="r"), descriptor(race=str(number))).overall_code
+
+    with ThreadPoolExecutor(20) as pool:
+        codes = list(pool.map(call, range(100)))
+    assert (codes.count(OK), codes.count(OVER)) == (20, 80)
+
+
+def test_the_most_descriptors_fit_one_commit(replica):
+    assert left(ask(replica, *(descriptor(ip=f"many{i}") for i in range(64)))) == [(OK, 1)] * 64
+
+
+@pytest.mark.parametrize(
+    ("domain", "descriptors", "cause"),
+    [
+        ("", [descriptor(ip="1")], "domain"),
+        ("edge", [], "descriptors"),
+        ("edge", [descriptor(ip="1")] * 65, "64"),
+        ("edge", [descriptor(ip="1", limit=(1, "UNKNOWN"))], "unit"),
+        ("edge", [descriptor(*[("a", "b")] * 65, limit=(1, "DAY"))], "entries"),
+    ],
+)
+def test_bad_requests(replica, domain, descriptors, cause):
+    status, details = refusal(ask, replica, *descriptors, domain=domain)
+    assert status == "INVALID_ARGUMENT"
+    assert cause in details
+
+
+@pytest.fixture
+def start_envoy(new_fleet, tmp_path):
+    """Runs examples/envoy on free ports, with `edit` applied to Envoy's config."""
+    stay_within_one_day()
+    example = PROJECT / "examples/envoy"
+    replica = new_fleet().add(["--config", example / "sluicegate.yaml"])
+    ports = {"10000": free_port(), "10001": free_port(), "50051": replica.target.split(":")[1]}
+    config = tmp_path / "envoy.yaml"
+    command = [program("envoy"), "-c", config, "--concurrency", "1", "--disable-hot-restart"]
+    envoy = Process(command, tmp_path / "envoy.log")
+
+    def listening():
+        assert envoy.running, envoy.log()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", ports["10000"])) == 0
+
+    def start(edit=str):
+        text = edit((example / "envoy.yaml").read_text())
+        config.write_text(re.sub("|".join(ports), lambda it: str(ports[it[0]]), text))
+        envoy.spawn()
+        replica.start()
+        eventually(listening, 30)
+        return Web(ports["10000"])
+
+    yield start
+    envoy.kill()
+
+
+def test_behind_a_real_envoy(start_envoy):
+    web = start_envoy()
+    replies = [web.get("/") for _ in range(4)]
+    assert [it.status for it in replies] == [200, 200, 200, 429]
+    assert [it.headers["X-RateLimit-Remaining"] for it in replies] == ["2", "1", "0", "0"]
+    assert replies[3].headers["X-RateLimit-Limit"] == "3, 3;w=86400"
+    assert abs(int(replies[3].headers["X-RateLimit-Reset"]) - (DAY - time.time() % DAY)) < 15
+
+
+def test_envoys_refund_is_refused_rather_than_charged(start_envoy):
+    def refund_on_one_path(text):
+        route = """routes:
+                        - match: {prefix: /refund}
+                          route: {cluster: hello}
+                          typed_per_filter_config:
+                            envoy.filters.http.ratelimit:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
+                              rate_limits:
+                                - actions: [{remote_address: {}}]
+                                  hits_addend: {number: 1, is_negative_hits: true}"""  # noqa: E501
+        return text.replace("routes:", route, 1)
+
+    web = start_envoy(refund_on_one_path)
+    assert web.get("/refund").status == http.client.INTERNAL_SERVER_ERROR
+    assert web.get("/").headers["X-RateLimit-Remaining"] == "2"
