@@ -24,8 +24,6 @@ from sluicegate.v1 import throttle_pb2 as pb
 
 _TICK = 0.01
 _STUCK_AFTER = 0.05
-# From this many callers, two half batches that keep both ends busy beat one whole one.
-_OVERLAP_FROM = 128
 
 
 class _Lane:
@@ -38,10 +36,10 @@ class _Lane:
         self.batches: dict[int, list[Call]] = {}  # in flight, by id
         self.last_sent = monotonic()
 
-    def share(self) -> tuple[int, int]:
+    def share(self, overlap_from: int) -> tuple[int, int]:
         """How many senders the callers warrant, and how many calls each should carry."""
         callers = len(self.queue) + sum(map(len, self.batches.values()))
-        if callers < _OVERLAP_FROM:
+        if callers < overlap_from:
             return 1, callers
         return 2, min((callers + 1) // 2, MAX_BATCH)
 
@@ -101,7 +99,7 @@ class Merger:
 
     def _next_batch(self, lane: _Lane) -> list[Call] | None:
         with self._lock:
-            senders, size = lane.share()
+            senders, size = lane.share(self._runtime.overlap_from)
             if not lane.queue or lane.senders > senders:
                 self._leave(lane)
                 return None

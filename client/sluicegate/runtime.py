@@ -41,6 +41,9 @@ class Waiter(Protocol):
 
 
 class Runtime(Protocol):
+    # From this many callers, two half batches that keep both ends busy beat one whole one.
+    overlap_from: int
+
     @property
     def new_waiter(self) -> Callable[[], Waiter]: ...
 
@@ -104,6 +107,7 @@ class _ThreadWaiter:
 
 
 class Threads:
+    overlap_from = 32  # waking a thread costs several times what waking a task does
     new_waiter = _ThreadWaiter
 
     async def call(
@@ -126,6 +130,8 @@ class Threads:
 
 
 class Tasks:
+    overlap_from = 128
+
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.new_waiter = self.loop.create_future
