@@ -6,6 +6,8 @@ that it has seen. That clock was read between question and answer, so no delay c
 Heartbeats are written only to ask and to answer, so an idle fleet adds little to etcd's history.
 """
 
+import math
+import secrets
 import time
 from typing import Any, Literal, NamedTuple
 
@@ -16,21 +18,27 @@ from ...errors import Unavailable
 from ...rules.limit import SECOND, wall_clock
 from ...rules.records import FORMAT_VERSION, encode
 from .. import keys
-from .cluster import Cluster, EtcdError
-from .leases import is_missing_lease
+from .cluster import PROBE_SECONDS, Cluster
+from .failures import EtcdError, is_missing_lease
 from .session import Session
 
 TOLERANCE = SECOND
 STEP = SECOND // 2
 # Longer than a restart takes, so that a skewed replica does not take over during one.
 ALONE_SECONDS = 5.0
-ASK_EVERY_SECONDS = {"new": 0.0, "skewed": 2.0, "trusted": 30.0}
+ASK_EVERY_SECONDS = {"new": 0.2, "skewed": 2.0, "trusted": 30.0}
+ASK_AGAIN_SECONDS = 2.0  # at most, after an answer that settled nothing
 
 State = Literal["new", "trusted", "skewed"]
 
 
+class ClockSkewed(Unavailable):
+    """The check's verdict, as opposed to the wait for it."""
+
+
 class Heartbeat(msgspec.Struct):
     v: int
+    replica: str  # outlasts the lease, and so the key
     state: State
     clock: int
     seen: int
@@ -52,12 +60,16 @@ class ClockCheck:
         self.session = Session(cluster)
         self.is_eldest = False
         self._cluster = cluster
+        self._name = secrets.token_hex(8)
         self._state: State = "new"
         self._skew = 0
         self._offset = _offset()
         self._has_peers = False
+        self._fellows: set[str] = set()  # trusted when we last were among them
         self._question: _Question | None = None
-        self._asked_at = self._accompanied_at = 0.0
+        self._asked_at = 0.0
+        self._is_unsure = False
+        self._alone_since = math.inf
 
     def request(self) -> Any:
         return rpc.RangeRequest(**self._cluster.span(keys.REPLICAS))
@@ -66,7 +78,7 @@ class ClockCheck:
         """Why this replica's clock may not be used now."""
         if self._state == "skewed":
             side = "ahead of" if self._skew > 0 else "behind"
-            return Unavailable(
+            return ClockSkewed(
                 f"this replica's clock is {abs(self._skew) / SECOND:.1f} s {side} "
                 "the oldest replica's: it serves again once they are within 1 s"
             )
@@ -80,35 +92,43 @@ class ClockCheck:
     def has_stepped(self) -> bool:
         return abs(_offset() - self._offset) > STEP
 
+    def lose_touch(self) -> None:
+        """Time out of touch with etcd is not time alone: the others may be just as cut off."""
+        self._alone_since, self.is_eldest = math.inf, False
+
     async def review(self, heartbeats: Any) -> None:
         lease = await self.session.lease()
-        peers = {kv.lease: peer for kv in heartbeats.kvs if (peer := _peer(kv))}
-        me = peers.pop(lease, None)
+        beats = {kv.lease: peer for kv in heartbeats.kvs if (peer := _peer(kv))}
+        me = beats.get(lease)
+        peers = [peer for peer in beats.values() if peer.beat.replica != self._name]
         self._has_peers = bool(peers)
         if self.has_stepped():
             self._offset, self._question = _offset(), None
             self._state = "new" if peers else self._state
-        if me is not None:
-            self._judge(me, list(peers.values()))
-        if (
-            me is None
-            or me.beat.state != self._state
-            or self._should_write(me, list(peers.values()))
-        ):
+        if me is None:
+            self._rejoin(peers)
+        else:
+            self._judge(me, peers)
+        if me is None or me.beat.state != self._state or self._should_write(me, peers):
             await self._write(lease, heartbeats.header.revision)
 
+    def _rejoin(self, peers: list[_Peer]) -> None:
+        """While our heartbeat was gone, a stranger may have set the fleet's time."""
+        self.lose_touch()
+        eldest = min(_that_are("trusted", peers), default=None)
+        if self._state == "trusted" and eldest and eldest.beat.replica not in self._fellows:
+            self._state = "new"
+
     def _judge(self, me: _Peer, peers: list[_Peer]) -> None:
-        eldest = min((peer for peer in peers if peer.beat.state == "trusted"), default=None)
-        newcomers = [peer for peer in peers if peer.beat.state == "new"]
-        if eldest or newcomers:
-            self._accompanied_at = time.monotonic()
-        if eldest is None:
-            if self._state == "new" and me <= min(newcomers, default=me):
-                self._state = "trusted"
-            elif (
-                self._state == "skewed" and time.monotonic() - self._accompanied_at > ALONE_SECONDS
-            ):
-                self._state = "new"
+        trusted, newcomers = _that_are("trusted", peers), _that_are("new", peers)
+        self._fellows = {peer.beat.replica for peer in trusted}
+        now = time.monotonic()
+        self._alone_since = math.inf if trusted or newcomers else min(self._alone_since, now)
+        if self._state == "new" and not trusted and me <= min(newcomers, default=me):
+            self._state = "trusted"
+        elif self._state == "skewed" and now - self._alone_since > ALONE_SECONDS:
+            self._state = "new"
+        eldest = min(trusted, default=None)
         self.is_eldest = self._state == "trusted" and (eldest is None or me < eldest)
         if self.is_eldest:
             self._question = None
@@ -116,26 +136,30 @@ class ClockCheck:
             self._compare(self._question.clock, eldest.beat.clock, wall_clock())
 
     def _compare(self, asked: int, theirs: int, answered: int) -> None:
-        self._question, self._offset = None, _offset()
-        if not asked - TOLERANCE <= theirs <= answered + TOLERANCE:
-            self._state, self._skew = "skewed", (asked + answered) // 2 - theirs
-        elif answered - asked < TOLERANCE:
+        """The skew lies between two bounds. Only what holds for both is a verdict."""
+        least, most = asked - theirs, answered - theirs
+        self._question, self._offset, self._is_unsure = None, _offset(), False
+        if least > TOLERANCE or most < -TOLERANCE:
+            self._state, self._skew = "skewed", (least + most) // 2
+        elif least >= -TOLERANCE and most <= TOLERANCE:
             self._state = "trusted"
         else:
-            self._asked_at = 0.0  # too slow to tell
+            self._is_unsure = True
 
     def _should_write(self, me: _Peer, peers: list[_Peer]) -> bool:
         if self.is_eldest:
             return any(peer.modified > me.beat.seen for peer in peers)
-        due = time.monotonic() - self._asked_at >= ASK_EVERY_SECONDS[self._state]
-        return due and self._question is None
+        interval = ASK_EVERY_SECONDS[self._state]
+        if self._is_unsure:
+            interval = min(interval, ASK_AGAIN_SECONDS)
+        return self._question is None and time.monotonic() - self._asked_at >= interval
 
     async def _write(self, lease: int, seen: int) -> None:
-        beat = Heartbeat(FORMAT_VERSION, self._state, wall_clock(), seen)
+        beat = Heartbeat(FORMAT_VERSION, self._name, self._state, wall_clock(), seen)
         key = self._cluster.key(f"{keys.REPLICAS}{lease:x}")
         try:
             request = rpc.PutRequest(key=key, value=encode(beat), lease=lease)
-            response = await self._cluster.call("kv.Put", request)
+            response = await self._cluster.call("kv.Put", request, PROBE_SECONDS)
         except EtcdError as error:
             if not is_missing_lease(error):
                 raise
@@ -147,6 +171,10 @@ class ClockCheck:
 
 def _offset() -> int:
     return wall_clock() - time.monotonic_ns() // 1_000
+
+
+def _that_are(state: State, peers: list[_Peer]) -> list[_Peer]:
+    return [peer for peer in peers if peer.beat.state == state]
 
 
 def _peer(kv: Any) -> _Peer | None:

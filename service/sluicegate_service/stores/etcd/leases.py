@@ -10,13 +10,13 @@ import secrets
 import zlib
 from collections.abc import Iterable
 
-import grpc
 from aetcd import rpc
 
 from ...rules.limit import SECOND, wall_clock
 from .. import keys
 from ..store import EXPIRY_MARGIN, Change, LedgerAppend
-from .cluster import CALL_SECONDS, Cluster, EtcdError
+from .cluster import CALL_SECONDS, Cluster
+from .failures import EtcdError, is_missing_lease, says
 
 SLOT = 5 * SECOND
 SLOT_SHIFT = 31
@@ -91,7 +91,7 @@ class Leases:
         try:
             await self._cluster.call("lease.LeaseGrant", rpc.LeaseGrantRequest(ID=lease, TTL=ttl))
         except EtcdError as error:
-            if "lease already exists" not in error.details:
+            if not says(error, "lease already exists"):
                 raise
         await self._cluster.call("kv.Put", rpc.PutRequest(key=self._listing(lease), lease=lease))
 
@@ -101,10 +101,6 @@ class Leases:
 
 def _slot(expires: int) -> int:
     return (expires + EXPIRY_MARGIN) // SLOT + 1
-
-
-def is_missing_lease(error: BaseException) -> bool:
-    return isinstance(error, EtcdError) and error.code == grpc.StatusCode.NOT_FOUND
 
 
 async def revoke(cluster: Cluster, lease: int, timeout: float = CALL_SECONDS) -> None:

@@ -16,7 +16,7 @@ from ...tasks import Tasks
 from .. import keys
 from ..store import Turn
 from .cluster import Cluster
-from .leases import is_missing_lease
+from .failures import is_missing_lease
 from .session import Session
 from .watches import Watches
 

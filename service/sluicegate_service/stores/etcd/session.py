@@ -30,7 +30,8 @@ class Session:
                 request = rpc.LeaseGrantRequest(
                     ID=1 + secrets.randbelow(SESSION_ID_BOUND - 1), TTL=TTL_SECONDS
                 )
-                self._lease = (await self._cluster.call("lease.LeaseGrant", request)).ID
+                await self._cluster.call("lease.LeaseGrant", request, PROBE_SECONDS)
+                self._lease = request.ID
             return self._lease
 
     def abandon(self, lease: int) -> None:
@@ -53,8 +54,8 @@ class Session:
 
     async def _renew(self) -> None:
         if lease := self._lease:
-            requests = iter([rpc.LeaseKeepAliveRequest(ID=lease)])
-            answers = await self._cluster.call("lease.LeaseKeepAlive", requests, PROBE_SECONDS)
+            request = rpc.LeaseKeepAliveRequest(ID=lease)
+            answers = await self._cluster.call("lease.LeaseKeepAlive", request, PROBE_SECONDS)
             if answers and answers[0].TTL <= 0:
                 self.abandon(lease)
 

@@ -12,10 +12,12 @@ from aetcd import rpc
 from ...config.etcd import EtcdSettings
 from ...errors import ServiceError, StoreDown
 from ...tasks import Tasks
+from .. import keys as layout
 from ..store import Change, Conflict, Outcome, Record, Shortage, Store, Turn
 from .clocks import ClockCheck
 from .cluster import Cluster
-from .leases import Leases, is_missing_lease
+from .failures import is_missing_lease
+from .leases import Leases
 from .mutex import Mutexes
 from .space import Space
 from .transactions import MAX_OPERATIONS, Transaction, pack, record, records
@@ -24,6 +26,7 @@ from .watches import Watches
 log = logging.getLogger(__name__)
 
 PROBE_EVERY_SECONDS = 0.25
+PROBE_GAP_SECONDS = 0.01
 START_SECONDS = 6.0  # long enough for a killed predecessor's heartbeat to lapse
 
 
@@ -40,9 +43,12 @@ class EtcdStore(Store):
         self._space = Space(self._cluster, settings)
         self._cluster.on_switch = self._watches.reopen
         self._settled = asyncio.Event()
+        self._probe_due = asyncio.Event()
         self.fault = self._clock.doubt()
 
     async def start(self) -> None:
+        # The sooner a question about the time is answered, the more exact the comparison.
+        self._watches.add(lambda _: self._probe_due.set(), **self._cluster.span(layout.REPLICAS))
         self._tasks.spawn(self._probe_forever())
         self._tasks.spawn(self._clean_forever())
         self._tasks.spawn(self._watches.run())
@@ -126,21 +132,31 @@ class EtcdStore(Store):
                 # etcd checks leases before it writes anything, so this outcome is known.
                 self._leases.forget()
                 return [Conflict({})] * count
+            self._probe_due.set()
             return [error] * count
         return list(transaction.outcomes(response))
 
     async def _probe_forever(self) -> None:
         while True:
-            if self._clock.has_stepped():
-                self._leases.forget()  # their lives were worked out on the old clock
-            try:
-                await self._clock.review(await self._cluster.probe(self._clock.request()))
-                self.fault = self._clock.doubt()
-            except ServiceError as error:
-                self.fault = StoreDown(str(error))
+            self._probe_due.clear()
+            await self._probe()
             if isinstance(self.fault, StoreDown) or not self._clock.is_new():
                 self._settled.set()
-            await asyncio.sleep(PROBE_EVERY_SECONDS if self._settled.is_set() else 0.02)
+            await asyncio.sleep(PROBE_GAP_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(PROBE_EVERY_SECONDS if self._settled.is_set() else 0.02):
+                    await self._probe_due.wait()
+
+    async def _probe(self) -> None:
+        try:
+            heartbeats = await self._cluster.probe(self._clock.request())
+            if self._clock.has_stepped():
+                self._leases.forget()  # their lives were worked out on the old clock
+            await self._clock.review(heartbeats)
+            self.fault = self._clock.doubt()
+        except ServiceError as error:
+            self._clock.lose_touch()
+            self.fault = StoreDown(str(error))
 
     async def _clean_forever(self) -> None:
         for second in itertools.count():

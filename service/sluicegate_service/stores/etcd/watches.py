@@ -50,6 +50,7 @@ class Watches:
             finally:
                 listening.cancel()
                 self.reopen()
+                self._send(None)  # ends grpc's task that drains the outbox
                 self._outbox = None
             if not self._watches:
                 self._wanted.clear()
@@ -79,5 +80,5 @@ class Watches:
 
 
 async def _drain(outbox: asyncio.Queue[Any]) -> AsyncIterator[Any]:
-    while True:
-        yield await outbox.get()
+    while (request := await outbox.get()) is not None:
+        yield request
