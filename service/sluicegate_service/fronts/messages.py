@@ -1,7 +1,7 @@
 """Acquire's messages, to and from the engine's terms."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import grpc
@@ -11,6 +11,7 @@ from sluicegate.v1 import throttle_pb2 as pb
 from ..engine.requests import MAX_ALSO, Charge, Request, Run
 from ..errors import ServiceError
 from ..rules.decision import Decision
+from .columns import as_one_run
 
 
 def request_of(message: pb.AcquireRequest) -> Request:
@@ -31,11 +32,13 @@ def _charge_of(message: pb.Charge) -> Charge:
     return Charge(message.domain, message.key, message.cost if message.HasField("cost") else 1)
 
 
-def batch_of(messages: Iterable[pb.AcquireRequest]) -> list[Request | Run]:
+def batch_of(message: pb.AcquireBatchRequest) -> list[Request | Run]:
     """Joins neighbours that differ only in cost and txn_id into runs."""
+    if whole := as_one_run(message):
+        return [whole]
     batch: list[Request | Run] = []
     run: list[Request] = []
-    for request in map(request_of, messages):
+    for request in map(request_of, message.requests):
         plain = not (request.request_id or request.also or request.max_wait_ms)
         if run and not (plain and request.key == run[0].key and request.domain == run[0].domain):
             batch.append(_joined(run))

@@ -43,7 +43,7 @@ class Throttle(Service):
     ) -> bytes:
         if (count := len(message.requests)) > MAX_BATCH:
             raise InvalidRequest(f"requests holds {count:,} items; {MAX_BATCH:,} at most")
-        batch = batch_of(message.requests)
+        batch = batch_of(message)
         items = self._permitted(batch, caller) if caller.domains else batch
         return serialize_batch(await self._engine.acquire_batch(items, timeout))
 
