@@ -78,6 +78,8 @@ def test_files_as_people_save_them(load, saved):
         ("domains:\n  a:\n    limts: {}", "c.yaml:3: domains.a.limts: unknown key"),
         ("domains:\n  a: {}\n  a: {}", "c.yaml:3: the key 'a' is repeated"),
         ("domains:\n\ta: {}", "c.yaml:2:"),
+        ("listen:\xa0a:1\nhttp: a:2", "no-break space"),
+        ("domains:\n  a:\n  \xa0\xa0b:", "no-break space"),
         ("domains: [a]", "domains: expected keys and values"),
         ("just words", "expected keys and values"),
         ("a: 1\n---\nb: 2", "single document"),

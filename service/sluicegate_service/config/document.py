@@ -13,6 +13,7 @@ MAX_BYTES = 4 * 2**20
 MAX_NODES = 500_000  # with aliases expanded
 MAX_DEPTH = 64
 
+_NO_BREAK_SPACE = "\xa0"  # comes with text pasted from web pages; YAML takes it for a letter
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 _TEXT = "tag:yaml.org,2002:str"
@@ -66,7 +67,8 @@ def parse_document(content: bytes, model: type[_M], path: Path) -> _M:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(part for part in (error.context, error.problem) if part)
-        raise SetupError(f"{path}{line}: {cause}") from None
+        hint = "; the file has a no-break space" if _NO_BREAK_SPACE.encode() in content else ""
+        raise SetupError(f"{path}{line}: {cause}{hint}") from None
     except yaml.YAMLError as error:
         raise SetupError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
     except RecursionError:
@@ -141,6 +143,8 @@ def _check_keys(mapping: yaml.MappingNode) -> None:
             and value.start_mark.index == key.end_mark.index
         ):
             raise _at(key, "inside {...}, put a number that has a comma in quotes")
+        if _NO_BREAK_SPACE in key.value and not key.style:
+            raise _at(key, "indent and separate with plain spaces")
         if key.value in seen:
             raise _at(key, f"the key {key.value!r} is repeated")
         seen.add(key.value)
