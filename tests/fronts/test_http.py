@@ -2,7 +2,6 @@
 
 import json
 import socket
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import pytest
 from google.protobuf import json_format
 
 from sluicegate.v1 import throttle_pb2 as pb
+from tests.fronts.starts import refused_start
 from tests.fronts.web import add_with_http
 from tests.harness.processes import eventually
 
@@ -190,7 +190,4 @@ def test_readiness_follows_etcd_and_says_why(new_fleet, new_etcd):
 
 def test_a_busy_port_gets_one_line(new_fleet, web):
     second = new_fleet().add(["--http", f"127.0.0.1:{web.port}"])
-    result = subprocess.run(second.command, env=second.env, capture_output=True, text=True)
-    (line,) = result.stderr.splitlines()
-    assert result.returncode == 2
-    assert f"cannot listen on 127.0.0.1:{web.port}" in line
+    assert f"cannot listen on 127.0.0.1:{web.port}" in refused_start(second)

@@ -23,6 +23,7 @@ class Identity(NamedTuple):
 class Certificates:
     def __init__(self, tls: ServerTls) -> None:
         self._tls = tls
+        self._complaint = ""
         self._seen = self._read()
         self._identity = Identity(*self._seen, self._context())
 
@@ -34,8 +35,11 @@ class Certificates:
                 self._seen = files
                 self._identity = Identity(*files, self._context())
                 log.info("reloaded the TLS certificate")
+            self._complaint = ""
         except SetupError as error:
-            log.error("kept the last good TLS certificate", extra={"cause": str(error)})
+            if str(error) != self._complaint:  # or a missing file is logged at every handshake
+                log.error("kept the last good TLS certificate", extra={"cause": str(error)})
+            self._complaint = str(error)
         return self._identity
 
     def grpc_credentials(self) -> grpc.ServerCredentials:
