@@ -2,14 +2,18 @@
 
 import base64
 import json
+import re
 import subprocess
+import urllib.request
 from pathlib import Path
 
 from .processes import Process, clean_environment, eventually, free_port, program
+from .proxy import Proxy
 
 
 class Member(Process):
-    def __init__(self, folder, name, peers, scheme, flags):
+    def __init__(self, folder, name, peer_address, peers, scheme, flags):
+        self.peer_url = peers[name]
         self.address = f"127.0.0.1:{free_port()}"
         self.url = f"{scheme}://{self.address}"
         command = [
@@ -18,21 +22,32 @@ class Member(Process):
             f"--data-dir={folder / name}",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",
-            f"--listen-peer-urls={peers[name]}",
+            f"--listen-peer-urls=http://{peer_address}",
             f"--initial-advertise-peer-urls={peers[name]}",
             f"--initial-cluster={','.join(f'{n}={url}' for n, url in peers.items())}",
         ]
         super().__init__([*command, *flags], folder / f"{name}.log")
 
+    def metric(self, name):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{self.url}/metrics", timeout=10) as page:
+            return float(re.search(rf"^{re.escape(name)} (\S+)$", page.read().decode(), re.M)[1])
+
 
 class Etcd:
-    """`ctl_flags` carry what etcdctl needs for TLS or a login."""
+    """`ctl_flags` carry what etcdctl needs for TLS or a login.
 
-    def __init__(self, folder, size=1, flags=(), scheme="http", ctl_flags=()):
+    With `divisible`, the members talk to each other through proxies, so one can be isolated.
+    """
+
+    def __init__(self, folder, size=1, flags=(), scheme="http", ctl_flags=(), divisible=False):
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        peers = {f"member{i}": f"http://127.0.0.1:{free_port()}" for i in range(size)}
-        self.members = [Member(folder, name, peers, scheme, flags) for name in peers]
+        real = {f"member{i}": f"127.0.0.1:{free_port()}" for i in range(size)}
+        self._proxies = [Proxy(address) for address in real.values() if divisible]
+        advertised = [proxy.address for proxy in self._proxies] or real.values()
+        peers = {name: f"http://{it}" for name, it in zip(real, advertised, strict=True)}
+        self.members = [Member(folder, name, real[name], peers, scheme, flags) for name in peers]
         self.endpoints = ",".join(member.url for member in self.members)
         self.ctl_flags = list(ctl_flags)
 
@@ -46,6 +61,28 @@ class Etcd:
     def kill(self):
         for member in self.members:
             member.kill()
+
+    def close(self):
+        self.kill()
+        for proxy in self._proxies:
+            proxy.close()
+
+    def isolate(self, lonely):
+        """Cuts a member off from its peers. Clients still reach it."""
+        for member, proxy in zip(self.members, self._proxies, strict=True):
+            if member is lonely:
+                proxy.cut()
+            else:
+                proxy.shun(lonely.peer_url)  # a member names itself in each request's headers
+
+    def rejoin(self):
+        for proxy in self._proxies:
+            proxy.heal()
+        for proxy in self._proxies:
+            proxy.sever()
+
+    def leases(self):
+        return [int(lease, 16) for lease in self.ctl("lease", "list").splitlines()[1:]]
 
     def ctl_command(self, *args):
         return [program("etcdctl"), f"--endpoints={self.endpoints}", *self.ctl_flags, *args]

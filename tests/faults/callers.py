@@ -1,0 +1,93 @@
+"""Callers on plain stubs, which record every answer."""
+
+import itertools
+import time
+
+import grpc
+
+from sluicegate.v1 import throttle_pb2 as pb
+
+from .history import Attempt, History, Request
+
+DEADLINE_SECONDS = 3.5
+PAUSE_SECONDS = 0.04
+ATTEMPTS = 4
+# `fixed` goes with no other scarce limit, so that its grants always describe its window.
+MIXES = [
+    ("fixed",),
+    ("sliding",),
+    ("bucket",),
+    ("total",),
+    ("total",),
+    ("fixed", "total"),
+    ("sliding", "bucket"),
+    ("total", "bucket", "sliding"),
+]
+
+
+class Caller:
+    def __init__(self, name, replicas, random):
+        self.requests = []
+        self._name, self._replicas, self._random = name, replicas, random
+
+    def run(self, stop):
+        for number in itertools.count():
+            if stop.wait(self._random.uniform(0, 2 * PAUSE_SECONDS)):
+                return
+            self._ask(f"{self._name}.{number}")
+
+    def _ask(self, name):
+        random = self._random
+        style = random.choice(["plain", "witnessed", "retried", "raced"])
+        domains = random.choice(MIXES) + ("witness",) * (style != "plain")
+        request = Request(name, domains, random.choice([1, 1, 2, 3]), [])
+        self.requests.append(request)
+        replicas = random.sample(self._replicas, len(self._replicas))
+        if style in ("plain", "witnessed"):
+            _attempt(request, replicas[:1], "")
+        elif style == "raced":
+            _attempt(request, replicas[:2], name)
+        else:
+            self._retry(request, replicas, answers=random.choice([1, 2]))
+
+    def _retry(self, request, replicas, answers):
+        """Goes from replica to replica; with two answers wanted, also after a grant."""
+        for replica in itertools.islice(itertools.cycle(replicas), ATTEMPTS):
+            _attempt(request, [replica], request.name)
+            if sum(it.answer is not None for it in request.attempts) == answers:
+                return
+
+
+def _attempt(request, replicas, request_id):
+    """Sends the request to these replicas at once."""
+    first, *also = (
+        {"domain": it, "cost": request.cost, "key": request.name if it == "witness" else ""}
+        for it in request.domains
+    )
+    message = pb.AcquireRequest(**first, also=also, txn_id=request.name, request_id=request_id)
+    start = time.time()
+    for call in [it.throttle.Acquire.future(message, DEADLINE_SECONDS) for it in replicas]:
+        try:
+            answer, error = call.result(), ""
+        except grpc.RpcError as failure:
+            answer, error = None, failure.code().name
+        request.attempts.append(Attempt(start, time.time(), answer, error))
+
+
+def conclude(callers, replica):
+    """Adds what the store holds. Reads again if a late commit lands meanwhile."""
+    requests = [request for caller in callers for request in caller.requests]
+    while True:
+        total, witnessed = replica.used("total")["total"], dict(_witnessed(replica))
+        if replica.used("total")["total"] == total:
+            return History(requests, total, witnessed)
+
+
+def _witnessed(replica):
+    request = pb.ListCountersRequest(domain="witness", page_size=1000)
+    while True:
+        page = replica.admin.ListCounters(request, 15)
+        yield from ((counter.key, counter.limits[0].used) for counter in page.counters)
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token

@@ -1,0 +1,122 @@
+"""Finds broken promises in a history. It shares no code with the service.
+
+A caller knows only a span in which its grant took effect, so each check reports what is wrong
+wherever in their spans the grants fell.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from itertools import accumulate, islice, takewhile
+
+from .history import CAPACITY, LIMIT, PERIOD, PLENTY, REFILL_A_SECOND
+
+ROUNDING = 0.001  # answers give whole milliseconds
+BUCKET_HORIZON = 30.0
+HONEST_ERRORS = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED"}
+
+
+def violations(history):
+    checks = [_fixed, _sliding, _bucket, _total, _order, _witnesses, _replays, _answers]
+    return [found for check in checks for found in check(history)]
+
+
+def _fixed(history):
+    """Windows end a period or more apart, so grants whose ends are closer share one."""
+    ends = []
+    for request in history.granted("fixed"):
+        (start, end), reset = request.span, request.grants[0].answer.reset_after_ms / 1000
+        if not 0 < reset <= PERIOD + ROUNDING:
+            yield f"wrong window: {request.name} was told that it ends in {reset} s"
+        ends.append((start + reset - ROUNDING, end + reset, request.cost))
+    yield from _crowded("fixed", ends, PERIOD, lambda seconds: LIMIT)
+
+
+def _sliding(history):
+    return _crowded("sliding", _spans(history, "sliding"), PERIOD, lambda seconds: LIMIT)
+
+
+def _bucket(history):
+    spans = _spans(history, "bucket")
+    yield from _crowded("bucket", spans, BUCKET_HORIZON, _bucket_allowance)
+    if spans:
+        seconds = max(end for _, end, _ in spans) - min(start for start, _, _ in spans)
+        if sum(cost for *_, cost in spans) > _bucket_allowance(seconds):
+            yield "over the limit: bucket, over the whole run"
+
+
+def _bucket_allowance(seconds):
+    return CAPACITY + REFILL_A_SECOND * (seconds + ROUNDING)
+
+
+def _spans(history, domain):
+    return [(*request.span, request.cost) for request in history.granted(domain)]
+
+
+def _crowded(domain, spans, horizon, allowance):
+    """Intervals shorter than the horizon that surely hold more than their allowance."""
+    spans = sorted(spans)
+    for index, (opening, _, _) in enumerate(spans):
+        closing, held = opening + horizon, 0
+        later = takewhile(lambda span, at=closing: span[0] < at, islice(spans, index, None))
+        for end, cost in sorted((end, cost) for _, end, cost in later if end < closing):
+            held += cost
+            if held > allowance(end - opening):
+                yield f"over the limit: {domain} granted {held} in {end - opening:.3f} s"
+                break
+
+
+def _total(history):
+    """Only a request that has no witness and got no answer may have gone either way."""
+    certain = doubtful = 0
+    for request in history.requests:
+        if "total" in request.domains:
+            if request.grants or request.name in history.witnessed:
+                certain += request.cost
+            elif request.is_in_doubt and "witness" not in request.domains:
+                doubtful += request.cost
+    if history.total < certain:
+        yield f"forgotten: total holds {history.total} of the {certain} granted"
+    if history.total > certain + doubtful:
+        yield f"overcharged: total holds {history.total}, of {certain + doubtful} at most"
+
+
+def _order(history):
+    """Each grant takes its own part of `total`, beyond those of all that ended before it began."""
+    parts = sorted(
+        (request.span[::-1], PLENTY - answer.remaining, request)
+        for request in history.granted("total")
+        if (answer := request.grants[0].answer).limit_name == "total"
+    )
+    ends = [end for (end, _), _, _ in parts]
+    highest = [0, *accumulate((used for _, used, _ in parts), max)]
+    for (_, start), used, request in parts:
+        if used - request.cost < highest[bisect_left(ends, start)]:
+            yield f"forgotten: {request.name} did not see a grant that was answered before it"
+    units = Counter(unit for _, used, it in parts for unit in range(used - it.cost, used))
+    yield from (f"forgotten: unit {it} of total was granted twice" for it in units if units[it] > 1)
+
+
+def _witnesses(history):
+    for request in history.requests:
+        if "witness" in request.domains:
+            charged = history.witnessed.get(request.name, 0)
+            if charged > request.cost:
+                yield f"charged twice: {request.name} paid {charged} for {request.cost}"
+            elif request.grants and charged < request.cost:
+                yield f"forgotten: {request.name} was granted and is not charged"
+            elif charged and not (request.grants or request.is_in_doubt):
+                yield f"overcharged: {request.name} was denied and is charged"
+
+
+def _replays(history):
+    for request in history.requests:
+        if sum(not grant.answer.replayed for grant in request.grants) > 1:
+            yield f"charged twice: {request.name} was granted anew"
+        later = [it for it in request.attempts if request.grants and it.start > request.span[1]]
+        if any(it.answer is not None and not it.granted for it in later):
+            yield f"forgotten: {request.name} was denied after its grant"
+
+
+def _answers(history):
+    errors = Counter(it.error for it in history.attempts() if it.answer is None)
+    yield from (f"wrong error: {errors[it]} of {it}" for it in errors.keys() - HONEST_ERRORS)

@@ -1,0 +1,20 @@
+"""`without_compare.py sluicegate serve ...` serves with commits that compare no revision."""
+
+import sys
+
+from msgspec.structs import replace
+
+from sluicegate_service.cli import main
+from sluicegate_service.stores.etcd.store import EtcdStore
+
+commit = EtcdStore.commit
+
+
+async def commit_blindly(store, changes, turn):
+    return await commit(store, [replace(change, expects={}) for change in changes], turn)
+
+
+if __name__ == "__main__":
+    EtcdStore.commit = commit_blindly
+    del sys.argv[0]
+    sys.exit(main())
