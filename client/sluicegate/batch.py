@@ -18,11 +18,11 @@ Outcome = pb.AcquireResponse | Exception
 Call = tuple[pb.AcquireRequest, float, Waiter]
 
 
-async def send_batch(failover: Failover, calls: list[Call]) -> None:
+async def send_batch(failover: Failover, calls: list[Call], *, skip_locked: bool = False) -> None:
     """Gives every waiter a result. Only items that were UNAVAILABLE are sent again."""
     deadline = max([deadline for _, deadline, _ in calls])
     try:
-        await failover.retry(lambda peer: _attempt(peer, calls, deadline), deadline)
+        await failover.retry(lambda peer: _attempt(peer, calls, deadline, skip_locked), deadline)
     except Exception as error:
         fail(calls, error)
     except BaseException:
@@ -42,11 +42,13 @@ def fail(calls: Iterable[Call], error: Exception) -> None:
             waiter.set_result(copy(error))  # each caller adds a traceback of its own
 
 
-async def _attempt(peer: Peer, calls: list[Call], deadline: float) -> None:
+async def _attempt(peer: Peer, calls: list[Call], deadline: float, skip_locked: bool) -> None:
     calls = [call for call in calls if not call[2].done()]  # one who has left is not charged
     if not calls:
         return
-    request = pb.AcquireBatchRequest(requests=[request for request, _, _ in calls])
+    request = pb.AcquireBatchRequest(
+        requests=[request for request, _, _ in calls], skip_locked=skip_locked
+    )
     responses = (await peer.call(ACQUIRE_BATCH, request.SerializeToString(), deadline)).responses
     if len(responses) != len(calls):
         raise ServerError(f"{len(calls)} requests got {len(responses)} responses")

@@ -5,6 +5,9 @@ same domains: each such set is a lane. A call that finds its lane empty goes at 
 from the caller's own thread or task. Calls that come meanwhile queue, and a sender carries them
 when the lane is next free. Nobody waits for company.
 
+Many lanes would each carry too little. Beyond a few, calls share one mixed lane, whose batches ask
+the server to skip a domain that is locked; a skipped call then gets a lane of its own.
+
 A lane exists only while it has a sender, and the last sender leaves only when the queue is empty.
 Calls have no timers of their own. One watcher ends those whose deadline has passed, and sends a
 queue that is stuck behind a slow answer: its calls must reach the server in time to learn of a
@@ -16,14 +19,16 @@ from collections.abc import Awaitable, Hashable
 from time import monotonic
 
 from sluicegate.batch import MAX_BATCH, Call, Outcome, fail, send_batch
-from sluicegate.errors import DeadlineExceeded, SluicegateError
+from sluicegate.errors import DeadlineExceeded, DomainLocked, SluicegateError
 from sluicegate.failover import Failover
 from sluicegate.methods import ACQUIRE
-from sluicegate.runtime import Runtime
+from sluicegate.runtime import Runtime, Waiter
 from sluicegate.v1 import throttle_pb2 as pb
 
 _TICK = 0.01
 _STUCK_AFTER = 0.05
+_MOST_LANES = 4
+_MIXED = object()
 
 
 class _Lane:
@@ -53,26 +58,45 @@ class Merger:
         self._watching = False
 
     def submit(
-        self, name: Hashable, request: pb.AcquireRequest, deadline: float
+        self, name: Hashable, request: pb.AcquireRequest, deadline: float, may_mix: bool = True
     ) -> Awaitable[Outcome]:
         """To be awaited at once. No coroutine itself, as each costs a tenth of a merged call."""
         with self._lock:
             lane = self._lanes.get(name)
-            if lane is None:
-                lane = self._lanes[name] = _Lane(name)
-                return self._go_alone(lane, request, deadline)
-            waiter = self._new_waiter()
-            lane.queue.append((request, deadline, waiter))
-            if not self._watching:
-                self._runtime.spawn(self._watch())
-                self._watching = True
-            return waiter
+            if lane is not None:
+                return self._enqueue(lane, request, deadline)
+            if may_mix and (_MIXED in self._lanes or len(self._lanes) >= _MOST_LANES):
+                return self._go_mixed(name, request, deadline)
+            lane = self._lanes[name] = _Lane(name)
+            return self._go_alone(lane, request, deadline)
 
     def close(self, error: SluicegateError) -> None:
         with self._lock:
             for lane in self._lanes.values():
                 for calls in (lane.queue, *lane.batches.values()):
                     fail(calls, error)
+
+    def _enqueue(self, lane: _Lane, request: pb.AcquireRequest, deadline: float) -> Waiter:
+        waiter = self._new_waiter()
+        lane.queue.append((request, deadline, waiter))
+        if not self._watching:
+            self._runtime.spawn(self._watch())
+            self._watching = True
+        return waiter
+
+    async def _go_mixed(
+        self, name: Hashable, request: pb.AcquireRequest, deadline: float
+    ) -> Outcome:
+        with self._lock:
+            lane = self._lanes.get(_MIXED)
+            if lane is None:
+                lane = self._lanes[_MIXED] = _Lane(_MIXED)
+                self._runtime.spawn(self._send(lane))
+            waiter = self._enqueue(lane, request, deadline)
+        outcome: Outcome = await waiter
+        if isinstance(outcome, DomainLocked):
+            return await self.submit(name, request, deadline, may_mix=False)
+        return outcome
 
     async def _go_alone(
         self, lane: _Lane, request: pb.AcquireRequest, deadline: float
@@ -89,7 +113,7 @@ class Merger:
     async def _send(self, lane: _Lane, batch: list[Call] | None = None) -> None:
         while batch := batch or self._next_batch(lane):
             try:
-                await send_batch(self._failover, batch)
+                await send_batch(self._failover, batch, skip_locked=lane.name is _MIXED)
                 if len(batch) > 1:  # else a caller left on its own would never go alone again
                     await self._runtime.let_run(waiter for _, _, waiter in batch)
             finally:

@@ -115,3 +115,22 @@ async def test_the_largest_requests_fit_the_servers_message_limit(connect, scrip
 async def test_a_bad_argument_is_named_and_not_sent(connect, dead_target, arguments, cause):
     with pytest.raises(InvalidRequest, match=cause):
         await connect(dead_target, on_error="allow").acquire("vfs", **arguments)
+
+
+async def test_calls_to_many_domains_share_batches(scripted):
+    async with AsyncClient(scripted.target) as client:
+        decisions = await asyncio.gather(*(client.acquire(f"d{n}", str(n)) for n in range(300)))
+    assert [it.limit_name for it in decisions] == [str(n) for n in range(300)]
+    assert len(scripted.calls) < 20
+
+
+async def test_a_locked_domain_leaves_a_mixed_batch_and_waits_apart(connect, new_fleet, etcd):
+    fleet = new_fleet(None, etcd).start()
+    client, lock = connect(fleet[0].target), f"{fleet.prefix}/locked/mutex/outsider"
+    etcd.ctl("put", lock, "")
+    domains = ["locked" if n % 100 == 50 else f"d{n}" for n in range(300)]
+    calls = [start(client.acquire(domain)) for domain in domains]
+    await eventually(lambda: sum(call.done() for call in calls) == 297)
+    etcd.ctl("del", lock)
+    assert all(await asyncio.gather(*calls))
+    assert fleet[0].used("locked")["burst"] == 3

@@ -82,10 +82,12 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class AcquireBatchRequest(_message.Message):
-    __slots__ = ("requests",)
+    __slots__ = ("requests", "skip_locked")
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    SKIP_LOCKED_FIELD_NUMBER: _ClassVar[int]
     requests: _containers.RepeatedCompositeFieldContainer[AcquireRequest]
-    def __init__(self, requests: _Optional[_Iterable[_Union[AcquireRequest, _Mapping]]] = ...) -> None: ...
+    skip_locked: bool
+    def __init__(self, requests: _Optional[_Iterable[_Union[AcquireRequest, _Mapping]]] = ..., skip_locked: bool = ...) -> None: ...
 
 class AcquireBatchResponse(_message.Message):
     __slots__ = ("responses",)

@@ -89,13 +89,17 @@ class Engine:
                 self._room.leave(job)
 
     async def acquire_batch(
-        self, requests: Sequence[Request | Run | ServiceError], timeout: float | None
+        self,
+        requests: Sequence[Request | Run | ServiceError],
+        timeout: float | None,
+        *,
+        skip_locked: bool = False,
     ) -> list[Decision | ServiceError]:
         """The answers in order. One with `repeats` stands for that many more requests.
 
         An error among the requests is one that the front refused, and keeps its place.
         """
-        call = Call(timeout)
+        call = Call(timeout, skip_locked=skip_locked)
         items: list[Job | ServiceError] = []
         for request in requests:
             if isinstance(request, Request):

@@ -13,6 +13,7 @@ from .counters import Counter
 if TYPE_CHECKING:
     from .draft import Draft, Group, Sheet
 
+MUTEX_PATIENCE_SECONDS = 4.0
 STORE_PATIENCE_SECONDS = 2.7
 ANSWER_MARGIN_SECONDS = 0.2  # an answer this long before a deadline still arrives in time
 
@@ -22,14 +23,15 @@ _arrivals = itertools.count(1)
 class Call:
     """`finished` is done when every job is, or when the caller has left."""
 
-    __slots__ = ("answer_by", "finished", "give_up_at", "open_jobs", "started")
+    __slots__ = ("answer_by", "finished", "give_up_at", "mutex_patience", "open_jobs", "started")
 
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float | None, *, skip_locked: bool = False) -> None:
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.started = now = time.monotonic()
         self.answer_by = math.inf
         if timeout is not None:
             self.answer_by = now + max(timeout - ANSWER_MARGIN_SECONDS, timeout / 2)
+        self.mutex_patience = 0.0 if skip_locked else MUTEX_PATIENCE_SECONDS
         self.open_jobs = 0
         self.renew_patience(now)
 

@@ -21,7 +21,6 @@ from .observer import Observer
 if TYPE_CHECKING:
     from .committer import Committer
 
-PATIENCE_SECONDS = 4.0
 REVIEW_SECONDS = 0.05
 # After a contended turn, arrivals go straight to the line for this long, as a free try would fail.
 LINGER_SECONDS = 0.02
@@ -104,7 +103,7 @@ class Turns:
         jobs = await self._committer.screen(line.take())
         now = time.monotonic()
         for job in (job for job in jobs if job.grants):
-            if now >= min(job.blocked_since + PATIENCE_SECONDS, job.call.answer_by):
+            if now >= min(job.blocked_since + job.call.mutex_patience, job.call.answer_by):
                 waited = now - job.blocked_since
                 job.fail(MutexHeld(f"the mutex of {scope} has been held for {waited:.1f} s"))
             else:

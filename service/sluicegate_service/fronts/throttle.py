@@ -45,7 +45,8 @@ class Throttle(Service):
             raise InvalidRequest(f"requests holds {count:,} items; {MAX_BATCH:,} at most")
         batch = batch_of(message)
         items = self._permitted(batch, caller) if caller.domains else batch
-        return serialize_batch(await self._engine.acquire_batch(items, timeout))
+        answers = await self._engine.acquire_batch(items, timeout, skip_locked=message.skip_locked)
+        return serialize_batch(answers)
 
     async def inspect(self, message: pb.InspectRequest, caller: Caller, timeout: Timeout) -> Any:
         caller.check(message.domain, self._engine.policy)
