@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: sluicegate
+spec:
+  selector: {app: sluicegate}
+  ports:
+    - {name: grpc, port: 50051, targetPort: grpc}
+    - {name: http, port: 8080, targetPort: http}
