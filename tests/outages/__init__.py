@@ -1,0 +1,1 @@
+"""What a fleet does when etcd, the network or a clock fails."""

@@ -1,0 +1,116 @@
+"""etcd's size: the budget, compaction, and the clean-up of keys and leases."""
+
+import json
+import time
+
+import pytest
+
+from sluicegate.v1 import throttle_pb2 as pb
+from tests.faults import flood
+from tests.harness.processes import eventually
+
+from .watching import await_outcome, outcome
+
+COMPACTED = "compacted etcd's history"
+
+
+def config(**etcd):
+    domains = flood.CONFIG["domains"] | {"light": {"limits": {"burst": "1000000/1h"}}}
+    return {"etcd": {"budget": "1MiB"} | etcd, "domains": domains}
+
+
+def write_history(replica):
+    """About twice the budget, on one counter."""
+    for _ in range(200):
+        outcome(replica, "heavy", key="hot")
+
+
+def revision(etcd):
+    return json.loads(etcd.ctl("get", "?", "-w", "json"))["header"]["revision"]
+
+
+def remembers(etcd, past):
+    try:
+        etcd.ctl("get", "?", f"--rev={past}")
+    except AssertionError as error:
+        assert "has been compacted" in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("settings", "foreign_key"), [({}, None), ({"compact": True}, "/other")], ids=["alone", "told"]
+)
+def test_one_replica_compacts_and_recent_history_stays(new_fleet, new_etcd, settings, foreign_key):
+    etcd = new_etcd().start()
+    if foreign_key:
+        etcd.ctl("put", foreign_key, "kept")
+    eldest, other = new_fleet(config(**settings), etcd).start().start().replicas
+    while not eldest.events(COMPACTED):
+        assert revision(etcd) < 1000
+        assert other.grants("heavy", 10, key="hot") == 10
+    assert not remembers(etcd, 1)
+    assert remembers(etcd, revision(etcd) - 10)
+    assert not other.events(COMPACTED)
+    assert outcome(other, "light") == "granted"
+
+
+@pytest.mark.parametrize(
+    ("settings", "foreign_key", "cause"),
+    [
+        ({}, "/other", "others' keys"),
+        ({}, "/zebra", "others' keys"),
+        ({"compact": False}, None, "etcd.compact is false"),
+    ],
+    ids=["key before ours", "key after ours", "told not to"],
+)
+def test_without_leave_to_compact_all_grants_stop_until_the_operator_does(
+    new_fleet, new_etcd, settings, foreign_key, cause
+):
+    etcd = new_etcd().start()
+    if foreign_key:
+        etcd.ctl("put", foreign_key, "kept")
+    replica = new_fleet(config(**settings), etcd).start()[0]
+    assert outcome(replica, "light") == "granted"
+    write_history(replica)
+    refusal = await_outcome(replica, "light", "RESOURCE_EXHAUSTED")
+    assert cause in refusal
+    assert "compact it, set etcd.compact: true, or raise the budget" in refusal
+    assert replica.used("light")["burst"] >= 1
+    assert remembers(etcd, 1)
+    etcd.ctl("compact", str(revision(etcd)), "--physical")
+    await_outcome(replica, "light", "granted", patience=5)
+
+
+def test_live_data_over_budget_stops_only_what_would_add_to_it(new_fleet, new_etcd):
+    replica = new_fleet(config(), new_etcd().start()).start()[0]
+    assert outcome(replica, "light") == "granted"
+    for turn in range(5):
+        replica.batch([pb.AcquireRequest(domain="heavy", key=f"{turn}.{i}") for i in range(50)])
+    refusal = await_outcome(replica, "heavy", "RESOURCE_EXHAUSTED", key="new", cost=0)
+    assert "raise the budget" in refusal
+    assert outcome(replica, "light", request_id="new") == refusal
+    assert outcome(replica, "light") == "granted"
+    assert replica.events("over budget")
+
+
+def test_full_load_never_fills_a_small_etcd(new_fleet, new_etcd):
+    fleet = new_fleet(flood.CONFIG, new_etcd(flags=flood.ETCD_FLAGS).start()).start()
+    result = flood.flood(fleet, quotas=3, patience=90)
+    assert result.violations() == []
+    assert result.written >= 3 * flood.QUOTA > 3 * result.largest_file
+
+
+def test_keys_and_leases_of_one_off_names_go_away(new_fleet, new_etcd):
+    etcd = new_etcd().start()
+    fleet = new_fleet("{defaults: {limits: {burst: 5/1s}}, request_ttl: 1s}", etcd).start()
+    for turn in range(10):
+        names = [f"{turn}.{i}" for i in range(200)]
+        requests = [pb.AcquireRequest(domain=name, request_id=name) for name in names]
+        assert all(answer.allowed for answer in fleet[0].batch(requests))
+    closed = time.monotonic() + 1
+    assert len(fleet.entries()) > 4 * 2000  # a counter, a receipt and two ledger keys each
+    assert len(etcd.leases()) < 40
+    eventually(lambda: len(etcd.leases()) <= 2, 20, every=0.5)  # the replica's own
+    assert [key.partition("/")[0] for key in fleet.entries()] == ["@replicas"]
+    assert time.monotonic() < closed + 15
