@@ -123,6 +123,21 @@ def test_a_body_may_arrive_in_pieces(web):
     assert web.post(pieces(), {"Content-Type": "Application/JSON; charset=utf-8"}).status == 200
 
 
+def test_a_caller_that_expects_100_is_asked_for_its_body(web):
+    head = "Host: localhost", "Content-Type: application/json", "Content-Length: 17"
+    lines = "POST /v1/acquire HTTP/1.1", *head, "Expect: 100-continue", "", ""
+    with socket.create_connection(("127.0.0.1", web.port), timeout=15) as raw:
+        raw.sendall("\r\n".join(lines).encode())
+        assert raw.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        raw.sendall(b'{"domain":"wide"}')
+        assert raw.recv(100).startswith(b"HTTP/1.1 200 ")
+
+
+def test_other_paths_and_methods(web):
+    calls = ("GET", "/"), ("POST", "/metrics"), ("HEAD", "/readyz"), ("GET", "/healthz?a=b")
+    assert [web.call(*it).status for it in calls] == [404, 405, 200, 200]
+
+
 def test_a_web_page_cannot_spend(replica, web):
     body = '{"domain": "guarded"}'
     for media_type in ("text/plain", "text/plain; application/json", "multipart/form-data"):

@@ -1,6 +1,5 @@
 """Tokens, roles, domain globs and the rules off loopback, on every front."""
 
-
 import grpc
 import pytest
 

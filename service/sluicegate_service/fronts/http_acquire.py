@@ -47,7 +47,7 @@ class HttpAcquire:
         self._checks_host = bool(settings.http and settings.http.is_loopback() and not settings.tls)
         self._last_good_host = "localhost"
 
-    async def handle(self, http: web.Request) -> web.Response:
+    async def handle(self, http: web.BaseRequest) -> web.Response:
         """A caller's disconnection cancels this, and the engine then drops the request."""
         try:
             caller = self._admit(http)
@@ -58,7 +58,7 @@ class HttpAcquire:
             self._observer.failed(error.status)
             return _failure(error)
 
-    def _admit(self, http: web.Request) -> Caller:
+    def _admit(self, http: web.BaseRequest) -> Caller:
         if self._needs_certificate and not http.get_extra_info("peercert"):
             raise Unauthenticated("this call needs a client certificate")
         header = http.headers.get(hdrs.AUTHORIZATION) if self._gate.reads_tokens else None
@@ -81,7 +81,7 @@ def _names_loopback(host: str) -> bool:
         return Address(host.lower().strip("[]"), 0).is_loopback()
 
 
-async def _body(http: web.Request) -> bytes:
+async def _body(http: web.BaseRequest) -> bytes:
     # A browser sends this type to another origin only after a preflight, which we never pass.
     media_type = http.headers.get(hdrs.CONTENT_TYPE, "")
     if media_type != _JSON and media_type.partition(";")[0].strip().lower() != _JSON:
@@ -92,9 +92,11 @@ async def _body(http: web.Request) -> bytes:
     return await _rest_of_body(http)
 
 
-async def _rest_of_body(http: web.Request) -> bytes:
+async def _rest_of_body(http: web.BaseRequest) -> bytes:
     try:
         if (http.content_length or 0) <= MAX_BODY_BYTES:
+            if http.headers.get(hdrs.EXPECT, "").lower() == "100-continue" and http.transport:
+                http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             async with asyncio.timeout(BODY_SECONDS):
                 await http.content.readexactly(MAX_BODY_BYTES + 1)
     except asyncio.IncompleteReadError as ended:

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Awaitable
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
@@ -34,13 +35,12 @@ class HttpServer:
     def __init__(self, engine: Engine, gate: Gate, metrics: Metrics, settings: Settings) -> None:
         self._engine = engine
         self._metrics = metrics
-        self._app = web.Application()
-        self._app.router.add_post(
-            "/v1/acquire", HttpAcquire(engine, gate, metrics, settings).handle
-        )
-        self._app.router.add_get("/metrics", self._scrape)
-        self._app.router.add_get("/healthz", self._health)
-        self._app.router.add_get("/readyz", self._readiness)
+        self._acquire = HttpAcquire(engine, gate, metrics, settings).handle
+        self._pages = {
+            "/metrics": self._scrape,
+            "/healthz": self._health,
+            "/readyz": self._readiness,
+        }
 
     def bind(self, address: Address, certificates: Certificates | None) -> Address:
         self._tls = certificates.http_context() if certificates else None
@@ -54,15 +54,15 @@ class HttpServer:
 
     async def start(self, grace_seconds: float) -> None:
         """`grace_seconds` is what `stop` gives the calls in flight."""
-        self._runner = web.AppRunner(
-            self._app,
+        server = web.Server(
+            self._route,
             access_log=None,
             auto_decompress=False,
             handler_cancellation=True,
             keepalive_timeout=IDLE_SECONDS,
             logger=log,
-            shutdown_timeout=grace_seconds,
         )
+        self._runner = web.ServerRunner(server, shutdown_timeout=grace_seconds)
         await self._runner.setup()
         await web.SockSite(
             self._runner, self._socket, ssl_context=self._tls, backlog=BACKLOG
@@ -71,13 +71,28 @@ class HttpServer:
     async def stop(self) -> None:
         await self._runner.cleanup()
 
-    async def _scrape(self, _: web.Request) -> web.Response:
+    def _route(self, http: web.BaseRequest) -> Awaitable[web.Response]:
+        """By hand, as aiohttp's Application and router add 7% to the cost of a call."""
+        if http.path == "/v1/acquire" and http.method == "POST":
+            return self._acquire(http)
+        return self._other(http)
+
+    async def _other(self, http: web.BaseRequest) -> web.Response:
+        if http.path == "/v1/acquire":
+            raise web.HTTPMethodNotAllowed(http.method, ["POST"])
+        if http.path not in self._pages:
+            raise web.HTTPNotFound
+        if http.method not in ("GET", "HEAD"):
+            raise web.HTTPMethodNotAllowed(http.method, ["GET", "HEAD"])
+        return self._pages[http.path]()
+
+    def _scrape(self) -> web.Response:
         return web.Response(body=self._metrics.render(), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})
 
-    async def _health(self, _: web.Request) -> web.Response:
+    def _health(self) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def _readiness(self, _: web.Request) -> web.Response:
+    def _readiness(self) -> web.Response:
         if cause := self._engine.why_not_ready():
             return web.Response(status=503, text=f"not ready: {cause}\n")
         return web.Response(text="ready\n")
