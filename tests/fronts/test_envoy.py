@@ -141,8 +141,20 @@ def test_a_replaced_rule_is_neither_checked_nor_charged(replica):
 
 
 def test_a_shadow_rule_counts_and_stays_ok(replica):
-    assert [ask(replica, descriptor(trial="t")).overall_code for _ in range(3)] == [OK] * 3
+    answers = [ask(replica, descriptor(trial="t")) for _ in range(3)]
+    assert [it.overall_code for it in answers] == [OK] * 3
+    assert answers[2].statuses[0].current_limit.requests_per_unit == 1
     assert replica.web.metric("shadow_denials_total", domain="envoy:edge", limit="trial") == 2
+
+
+def test_an_uncharged_descriptor_is_not_counted_as_granted(replica):
+    def granted():
+        return replica.web.metric("decisions_total", limit="ip", outcome="granted")
+
+    ask(replica, descriptor(ip="counted"))
+    before = granted()
+    assert ask(replica, descriptor(ip="counted"), descriptor(ip="blocked")).overall_code != OK
+    assert granted() == before > 0
 
 
 def test_a_sent_limit_wins_in_a_known_domain(replica):

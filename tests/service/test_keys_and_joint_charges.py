@@ -33,6 +33,13 @@ def test_each_key_has_a_counter_of_its_own(fleet):
     )
 
 
+def test_large_new_counters_are_split_to_fit_the_store(new_fleet, etcd):
+    limits = {f"{n}".ljust(250, "x"): "1/1h" for n in range(32)}
+    replica = new_fleet({"defaults": {"per_key": True, "limits": limits}}, etcd).start()[0]
+    answers = replica.batch([pb.AcquireRequest(domain="d", key=str(n)) for n in range(250)])
+    assert all(it.allowed for it in answers)
+
+
 def test_a_joint_denial_charges_nothing(fleet):
     fleet[0].acquire("empty", cost=5)
     denial = fleet[1].acquire("full", also=also("empty"))

@@ -44,6 +44,8 @@ class AcquireJob(Job):
 
     __slots__ = ("costs", "digest", "named", "receipt_ttl", "room", "txn_id")
 
+    standing = staticmethod(Tally.standing)
+
     def __init__(self, call: Call, room: "WaitingRoom", charges: Charges, txn_id: str = "") -> None:
         self.room = room
         self.txn_id = txn_id
@@ -79,7 +81,9 @@ class AcquireJob(Job):
         if not any(denials):
             return False
         pairs = zip(denials, self.counters, strict=True)
-        self.answer = self.combine([it or sheet.tally(counter).standing() for it, counter in pairs])
+        self.answer = self.combine(
+            [it or self.standing(sheet.tally(counter)) for it, counter in pairs]
+        )
         return True
 
     def decide(self, draft: Draft, group: Group) -> None:
@@ -92,7 +96,7 @@ class AcquireJob(Job):
         for counter, cost in zip(self.counters, self.costs, strict=True):
             tally = draft.tallies[counter.id]
             tally.charge(cost)
-            standings.append(tally.standing())
+            standings.append(self.standing(tally))
             group.guard(counter.scope)
             if counter.windows and cost:
                 draft.enter(group, counter, [(self.txn_id, cost)])
@@ -150,6 +154,11 @@ class ItemizedJob(AcquireJob):
     """Answers with a decision for each charge. Nothing was charged unless all are allowed."""
 
     __slots__ = ()
+
+    @staticmethod
+    def standing(tally: Tally, /) -> Decision:
+        """A counter's only limit is described even if it is a shadow one."""
+        return tally.describe(tally.meters[0]) if len(tally.meters) == 1 else tally.standing()
 
     def combine(self, decisions: list[Decision]) -> list[Decision]:
         by_counter = {c.id: it for c, it in zip(self.counters, decisions, strict=True)}

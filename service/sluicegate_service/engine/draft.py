@@ -28,7 +28,6 @@ from .counters import Counter
 from .job import Job
 
 _NO_GUARDS: frozenset[str] = frozenset()
-_NEW_VALUE_BYTES = 256
 
 
 class Sheet:
@@ -150,13 +149,14 @@ class Draft(Sheet):
     def seal(self) -> list[Group]:
         groups = [group for group in self._groups if group.jobs]
         for group in groups:
-            puts = group.change.puts
-            for key in group.change.expects:
-                tally = self.tallies.get(key)
+            change = group.change
+            for key in change.expects:
+                tally, put = self.tallies.get(key), self._written.get(key)
                 if tally is not None and tally.changed:
-                    puts.append(Put(key, *tally.encode(), self._records[key].lease))
-                elif key in self._written:
-                    puts.append(self._written[key])
+                    put = Put(key, *tally.encode(), self._records[key].lease)
+                if put is not None:
+                    change.puts.append(put)
+                    change.weight += len(put.value)
         return groups
 
     def _place(self, job: Job) -> Group | None:
@@ -210,7 +210,7 @@ class Draft(Sheet):
         for key in job.keys:
             if key not in change.expects:
                 value, change.expects[key], _ = self.record(key)
-                change.weight += weigh(3 * len(key) + (len(value) if value else _NEW_VALUE_BYTES))
+                change.weight += weigh(3 * len(key) + len(value or b""))
         for counter in job.counters:
             if counter.id not in self.group_of:
                 self.group_of[counter.id] = group

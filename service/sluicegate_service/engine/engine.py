@@ -256,7 +256,9 @@ class Engine:
         if isinstance(answer, Decision) and isinstance(job, AcquireJob):
             self._observer.decided(job.named[answer.charge_index][0].plan.label, answer, 1)
         elif isinstance(answer, list):
-            for decision in answer:
+            # Beside a denial, an itemized request's other charges were not granted either.
+            void = isinstance(job, ItemizedJob) and not all(it.allowed for it in answer)
+            for decision in (it for it in answer if not it.allowed) if void else answer:
                 count = 1 + len(decision.repeats)
                 self._observer.decided(job.counters[0].plan.label, decision, count)
         return answer

@@ -110,8 +110,7 @@ def _response(matches: list[Match | None], decisions: Sequence[Decision]) -> Any
         status = response.statuses.add(code=_OK)
         if match and match[1].limits:
             decision = next(unread)
-            if decision.limit_name:
-                _describe(status, match[0], decision)
+            _describe(status, match[0], decision)
             if not decision.allowed:
                 status.code = response.overall_code = _OVER_LIMIT
         elif match:
