@@ -14,7 +14,7 @@ def etcd(tmp_path_factory):
     try:
         yield cluster.start()
     finally:
-        cluster.kill()
+        cluster.close()
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def new_etcd(tmp_path):
 
     yield make
     for cluster in clusters:
-        cluster.kill()
+        cluster.close()
 
 
 @contextlib.contextmanager

@@ -68,7 +68,9 @@ def _serve(add: _AddCommand) -> None:
     parser.add_argument("--http", metavar="HOST:PORT", help="where to serve HTTP and metrics")
     parser.add_argument("--data-dir", metavar="DIR", help="where SQLite keeps usage, without etcd")
     parser.add_argument(
-        "--allow-anonymous", action="store_true", help="serve off loopback without credentials"
+        "--allow-anonymous",
+        action="store_true",
+        help="let callers with no token acquire, even off loopback",
     )
 
 

@@ -1,5 +1,8 @@
 """The gRPC listener, with health and reflection."""
 
+import contextlib
+import errno
+import socket
 from collections.abc import Sequence
 
 import grpc
@@ -33,6 +36,18 @@ def cannot_listen(address: Address) -> SetupError:
     return SetupError(f"cannot listen on {address}: {cause}")
 
 
+def _is_taken(address: Address) -> bool:
+    """grpc is content with any one of a name's addresses, and would split callers with a rival."""
+    with contextlib.suppress(OSError, ValueError):
+        for family, *_, place in socket.getaddrinfo(*address, type=socket.SOCK_STREAM):
+            try:
+                socket.create_server(place, family=family).close()
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    return True
+    return False
+
+
 class GrpcServer:
     def __init__(self, services: Sequence[Service], gate: Gate, observer: Observer) -> None:
         self._server = grpc.aio.server(options=_OPTIONS)
@@ -46,6 +61,8 @@ class GrpcServer:
         reflection.enable_server_reflection(listed, self._server)
 
     def bind(self, address: Address, certificates: Certificates | None) -> Address:
+        if _is_taken(address):
+            raise cannot_listen(address)
         try:
             if certificates:
                 port = self._server.add_secure_port(str(address), certificates.grpc_credentials())

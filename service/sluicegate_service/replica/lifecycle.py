@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import signal
+import time
 from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 READINESS_SECONDS = 0.05
+NEW_CAUSE_SECONDS = 10.0  # between log lines about one outage
 GRACE_SECONDS = 5.0  # longer than any call but a waiter's can take
 
 
@@ -92,10 +94,12 @@ class Replica:
 
     async def _report_readiness(self) -> None:
         reported: object = ()
+        cause, reported_at = "", 0.0
         while True:
             ready, fault = self._engine.why_not_ready() is None, self._store.fault
-            if (ready, type(fault)) != reported:
-                reported = (ready, type(fault))
+            has_news = str(fault) != cause and time.monotonic() - reported_at > NEW_CAUSE_SECONDS
+            if (ready, type(fault)) != reported or has_news:
+                reported, cause, reported_at = (ready, type(fault)), str(fault), time.monotonic()
                 await self._grpc.set_ready(ready)
                 if fault:
                     log.error("degraded" if ready else "not ready", extra={"cause": str(fault)})
