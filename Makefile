@@ -9,7 +9,7 @@ run: .venv/.has-service
 	$(BIN)/sluicegate serve $(ARGS)
 
 test: .venv/.has-test
-	scripts/need etcd etcdctl grpcurl faketime node npm
+	scripts/need etcd etcdctl curl grpcurl faketime node npm
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.has-test .venv/.has-lint $(GENERATOR)/.ready

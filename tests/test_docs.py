@@ -7,7 +7,6 @@ against the last config above them on their page, or else the configuration page
 import re
 import subprocess
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -17,6 +16,8 @@ from tests.harness.processes import PROJECT, clean_environment, free_port, progr
 
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/*.md"))]
 QUOTA_KEYS = ("defaults", "domains", "services")
+# Nothing else is on the PATH, so no example can reach a real Docker, Kubernetes or etcd.
+SHELL_PROGRAMS = ("sluicegate", "grpcurl", "curl", "echo")
 _FENCE = re.compile(r"^```(\w*)( notest)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -53,10 +54,10 @@ def test_an_example_runs(example, new_fleet, tmp_path):
     http = f"127.0.0.1:{free_port()}"
     replica = new_fleet(quotas).start(args=["--http", http])[0]
     code = example.code.replace("127.0.0.1:50051", replica.target).replace("127.0.0.1:8080", http)
-    folders = [str(Path(program(name)).parent) for name in ("sluicegate", "grpcurl")]
-    env = clean_environment(SLUICEGATE_TARGET=replica.target)
-    env["PATH"] = ":".join([*folders, env["PATH"]])
-    runner = [sys.executable, "-c"] if example.language == "python" else ["bash", "-ec"]
+    for name in SHELL_PROGRAMS:
+        (tmp_path / name).symlink_to(program(name))
+    env = clean_environment(SLUICEGATE_TARGET=replica.target, PATH=str(tmp_path))
+    runner = [sys.executable, "-c"] if example.language == "python" else [program("bash"), "-ec"]
     subprocess.run([*runner, code], check=True, env=env, cwd=tmp_path, timeout=60)
 
 
