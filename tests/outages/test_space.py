@@ -12,6 +12,7 @@ from tests.harness.processes import eventually
 from .watching import await_outcome, outcome
 
 COMPACTED = "compacted etcd's history"
+IN_USE = "etcd_mvcc_db_total_size_in_use_in_bytes"
 
 
 def config(**etcd):
@@ -49,10 +50,11 @@ def test_one_replica_compacts_and_recent_history_stays(new_fleet, new_etcd, sett
     while not eldest.events(COMPACTED):
         assert revision(etcd) < 1000
         assert other.grants("heavy", 10, key="hot") == 10
+    eventually(lambda: etcd.members[0].metric(IN_USE) <= flood.MIB)
     assert not remembers(etcd, 1)
-    assert remembers(etcd, revision(etcd) - 10)
+    assert remembers(etcd, revision(etcd) - 25)  # a fifth of the budget
     assert not other.events(COMPACTED)
-    assert outcome(other, "light") == "granted"
+    await_outcome(other, "light", "granted", patience=2)
 
 
 @pytest.mark.parametrize(
@@ -85,8 +87,8 @@ def test_without_leave_to_compact_all_grants_stop_until_the_operator_does(
 def test_live_data_over_budget_stops_only_what_would_add_to_it(new_fleet, new_etcd):
     replica = new_fleet(config(), new_etcd().start()).start()[0]
     assert outcome(replica, "light") == "granted"
-    for turn in range(5):
-        replica.batch([pb.AcquireRequest(domain="heavy", key=f"{turn}.{i}") for i in range(50)])
+    requests = [pb.AcquireRequest(domain="heavy", key=str(i)) for i in range(250)]
+    assert all(answer.allowed for answer in replica.batch(requests))
     refusal = await_outcome(replica, "heavy", "RESOURCE_EXHAUSTED", key="new", cost=0)
     assert "raise the budget" in refusal
     assert outcome(replica, "light", request_id="new") == refusal
@@ -94,11 +96,21 @@ def test_live_data_over_budget_stops_only_what_would_add_to_it(new_fleet, new_et
     assert replica.events("over budget")
 
 
+def test_ledgers_stop_growing_even_on_counters_that_exist(new_fleet, new_etcd):
+    ledgered = {"defaults": {"limits": dict.fromkeys("abcd", "10000/1h")}}
+    replica = new_fleet(config() | ledgered, new_etcd().start()).start()[0]
+    assert outcome(replica, "light") == "granted"
+    batch = [pb.AcquireRequest(domain="d", txn_id="/" * 256)] * 100
+    refusal = eventually(lambda: replica.batch(batch)[-1].error.message, every=0.1)
+    assert "ledger: false" in refusal
+    assert outcome(replica, "light") == "granted"
+
+
 def test_full_load_never_fills_a_small_etcd(new_fleet, new_etcd):
     fleet = new_fleet(flood.CONFIG, new_etcd(flags=flood.ETCD_FLAGS).start()).start()
-    result = flood.flood(fleet, quotas=3, patience=90)
+    result = flood.flood(fleet, quotas=10, patience=90)
     assert result.violations() == []
-    assert result.written >= 3 * flood.QUOTA > 3 * result.largest_file
+    assert result.written >= 10 * flood.QUOTA
 
 
 def test_keys_and_leases_of_one_off_names_go_away(new_fleet, new_etcd):

@@ -26,6 +26,10 @@ GRACE_SECONDS = 5.0
 HEADROOM = 1.5
 # Members differ a little in size, and the eldest replica compacts by its own member's.
 MEMBERS_DIFFER_BY = 1.1
+# A ledger adds keys even to a counter that exists, and deleting them takes as much room again
+# until the next compaction. So its grants stop at this share over the budget, and these bytes.
+LEDGER_HEADROOM = 0.25
+LEAST_LEDGER_HEADROOM = 4 * 2**20
 
 _FUTURE_REVISION = 2**62
 
@@ -41,6 +45,14 @@ class Space:
         self._obstacle = ""  # why we may not compact, with the remedy
         self._compaction: asyncio.Task[None] | None = None
         self._is_blind = False
+        self._in_use = 0
+
+    def ledger_refusal(self) -> Overloaded | None:
+        budget = self._settings.budget
+        if self._in_use - budget <= max(LEDGER_HEADROOM * budget, LEAST_LEDGER_HEADROOM):
+            return None
+        remedy = "raise the budget and etcd's quota, or set ledger: false on busy domains"
+        return Overloaded(f"{self._over}, so grants that add to a ledger are refused: {remedy}")
 
     async def keep(
         self, is_eldest: Callable[[], bool], report: Callable[[Shortage | None], None]
@@ -60,6 +72,7 @@ class Space:
     async def _check(self, is_eldest: bool) -> Shortage | None:
         status = await self._cluster.call("maintenance.Status", rpc.StatusRequest(), PROBE_SECONDS)
         in_use, budget = status.dbSizeInUse, self._settings.budget
+        self._in_use = in_use
         if in_use <= budget * (1 if is_eldest else MEMBERS_DIFFER_BY):
             self._within_budget_at = time.monotonic()
         if in_use <= budget:

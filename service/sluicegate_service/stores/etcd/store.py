@@ -81,6 +81,12 @@ class EtcdStore(Store):
         return [(kv.key[skip:].decode(errors="replace"), record(kv)) for kv in found]
 
     async def commit(self, changes: Sequence[Change], turn: Turn | None) -> list[Outcome]:
+        if refusal := self._space.ledger_refusal():
+            others = iter(await self._commit([it for it in changes if not it.ledgers], turn))
+            return [refusal if change.ledgers else next(others) for change in changes]
+        return await self._commit(changes, turn)
+
+    async def _commit(self, changes: Sequence[Change], turn: Turn | None) -> list[Outcome]:
         try:
             if doubt := self._clock.doubt():
                 raise doubt
