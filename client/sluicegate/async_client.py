@@ -19,6 +19,7 @@ from sluicegate.options import DEFAULT_TARGET, OnError, Options, TLSChoice
 from sluicegate.pool import Pool
 from sluicegate.requests import Charge, Request, new_request_id
 from sluicegate.runtime import Runtime, Tasks
+from sluicegate.streams import StreamingTasks
 from sluicegate.usage import LedgerEntry, Usage
 
 
@@ -41,6 +42,8 @@ class AsyncClient:
         factory: Callable[[str, Any], grpc.aio.Channel] = make_aio_channel,
     ) -> None:
         self._options = Options(target, token, tls, timeout, on_error, prefetch)
+        # Another factory's interceptors might cover only unary calls.
+        self._new_runtime = partial(StreamingTasks, token) if factory is make_aio_channel else Tasks
         self._new_pool = partial(
             Pool,
             idle_timeout=idle_timeout,
@@ -168,7 +171,7 @@ class AsyncClient:
             self._check_free()
             if self._loop:  # its loop has ended, and taken the channels with it
                 self.pool = self._new_pool()
-            self._runtime = Tasks()
+            self._runtime = self._new_runtime()
             self._core = Core(self._options, self._connect(self._runtime), self._runtime)
             self._loop = self._runtime.loop
         return self._core

@@ -121,14 +121,18 @@ def _settings(credentials: AnyCredentials) -> _Settings:
     return _Settings(tls.channel_credentials(), token, [*_OPTIONS, *name])
 
 
+def bearer_metadata(token: str | None) -> tuple[tuple[str, str], ...]:
+    return (("authorization", f"Bearer {token}"),) if token else ()
+
+
 class _Signer:
     """Adds the token as metadata, since gRPC's own call credentials refuse plaintext."""
 
     def __init__(self, token: str) -> None:
-        self._header = ("authorization", f"Bearer {token}")
+        self._metadata = bearer_metadata(token)
 
     def _signed(self, details: Any) -> Any:
-        return details._replace(metadata=(*(details.metadata or ()), self._header))
+        return details._replace(metadata=(*(details.metadata or ()), *self._metadata))
 
 
 class _Bearer(_Signer, grpc.UnaryUnaryClientInterceptor):

@@ -18,6 +18,7 @@ _THROTTLE, _ADMIN = "/sluicegate.v1.Throttle/", "/sluicegate.v1.Admin/"
 
 ACQUIRE = Method(_THROTTLE + "Acquire", pb.AcquireResponse.FromString)
 ACQUIRE_BATCH = Method(_THROTTLE + "AcquireBatch", pb.AcquireBatchResponse.FromString)
+ACQUIRE_BATCHES = _THROTTLE + "AcquireBatches"  # a stream of the same messages
 INSPECT = Method(_THROTTLE + "Inspect", pb.InspectResponse.FromString)
 SETTLE = Method(_THROTTLE + "Settle", pb.SettleResponse.FromString)
 PAUSE = Method(_THROTTLE + "Pause", pb.PauseResponse.FromString)

@@ -73,7 +73,7 @@ class Replica:
             return type(loan.severed)(*loan.severed.args)
         if isinstance(error, grpc.RpcError):
             return errors.from_rpc_error(error)
-        loan.spoiled = True
+        loan.spoiled |= not isinstance(error, DeadlineExceeded)
         return error
 
     def _join(self) -> _Loan:

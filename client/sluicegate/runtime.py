@@ -141,13 +141,19 @@ class Tasks:
         self, channel: grpc.aio.Channel, method: Method[R], request: bytes, timeout: float
     ) -> R:
         try:
-            invoke: Any = channel.unary_unary(method.path, None, None)
-            return method.parse(await invoke(request, timeout=timeout))
+            return method.parse(await self._invoke(channel, method, request, timeout))
         except asyncio.CancelledError:
             # Closing a channel cancels its calls, which must not look like cancelling the caller.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             raise Unavailable("the channel was closed") from None
+
+    async def _invoke(
+        self, channel: grpc.aio.Channel, method: Method[R], request: bytes, timeout: float
+    ) -> bytes:
+        invoke: Any = channel.unary_unary(method.path)
+        response: bytes = await invoke(request, timeout=timeout)
+        return response
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -15,6 +15,7 @@ class Scripted(rpc.ThrottleServicer):
     def __init__(self, address="127.0.0.1:0", credentials=None):
         self.calls = []  # the requests of each RPC
         self.peers = set()
+        self.streams = 0
         self.authorization = None
         self.status = None  # fails every RPC
         self.item_status = {}  # by txn_id; fails that item of a batch
@@ -45,6 +46,10 @@ class Scripted(rpc.ThrottleServicer):
 
     def AcquireBatch(self, batch, context):
         return pb.AcquireBatchResponse(responses=self._answer(list(batch.requests), context))
+
+    def AcquireBatches(self, batches, context):
+        self.streams += 1
+        return (self.AcquireBatch(batch, context) for batch in batches)
 
     def _answer(self, requests, context):
         self.peers.add(context.peer())

@@ -16,6 +16,7 @@ ENVOY = "envoy.service.ratelimit.v3.RateLimitService"
 CALLS = {
     "Throttle.Acquire": ({"domain": "a", "txn_id": "t", "request_id": "r"}, '"allowed": true'),
     "Throttle.AcquireBatch": ({"requests": [{"domain": "a"}] * 3}, '"remaining": "56"'),
+    "Throttle.AcquireBatches": ({"requests": [{"domain": "b"}] * 2}, '"remaining": "58"'),
     "Throttle.Settle": ({"domain": "a", "request_id": "r", "cost": 7}, "{}"),
     "Throttle.Inspect": ({"domain": "a"}, '"used": "10"'),
     "Throttle.Prefetch": ({"domain": "a", "request_id": "p", "permits": 5}, '"permits": "5"'),

@@ -95,6 +95,22 @@ class AcquireBatchResponse(_message.Message):
     responses: _containers.RepeatedCompositeFieldContainer[AcquireResponse]
     def __init__(self, responses: _Optional[_Iterable[_Union[AcquireResponse, _Mapping]]] = ...) -> None: ...
 
+class AcquireBatchesRequest(_message.Message):
+    __slots__ = ("requests", "skip_locked", "timeout_ms")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    SKIP_LOCKED_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[AcquireRequest]
+    skip_locked: bool
+    timeout_ms: int
+    def __init__(self, requests: _Optional[_Iterable[_Union[AcquireRequest, _Mapping]]] = ..., skip_locked: bool = ..., timeout_ms: _Optional[int] = ...) -> None: ...
+
+class AcquireBatchesResponse(_message.Message):
+    __slots__ = ("responses",)
+    RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    responses: _containers.RepeatedCompositeFieldContainer[AcquireResponse]
+    def __init__(self, responses: _Optional[_Iterable[_Union[AcquireResponse, _Mapping]]] = ...) -> None: ...
+
 class InspectRequest(_message.Message):
     __slots__ = ("domain", "key")
     DOMAIN_FIELD_NUMBER: _ClassVar[int]

@@ -36,6 +36,11 @@ class ThrottleStub(object):
                 request_serializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchRequest.SerializeToString,
                 response_deserializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchResponse.FromString,
                 )
+        self.AcquireBatches = channel.stream_stream(
+                '/sluicegate.v1.Throttle/AcquireBatches',
+                request_serializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchesRequest.SerializeToString,
+                response_deserializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchesResponse.FromString,
+                )
         self.Inspect = channel.unary_unary(
                 '/sluicegate.v1.Throttle/Inspect',
                 request_serializer=sluicegate_dot_v1_dot_throttle__pb2.InspectRequest.SerializeToString,
@@ -87,6 +92,14 @@ class ThrottleServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AcquireBatches(self, request_iterator, context):
+        """As AcquireBatch, for one batch after another at less cost. Each is answered before the next is
+        read. What would fail an AcquireBatch ends the stream, and so does the replica's shutdown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Inspect(self, request, context):
         """Reports a counter's usage and charges nothing.
         """
@@ -127,6 +140,11 @@ def add_ThrottleServicer_to_server(servicer, server):
                     servicer.AcquireBatch,
                     request_deserializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchRequest.FromString,
                     response_serializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchResponse.SerializeToString,
+            ),
+            'AcquireBatches': grpc.stream_stream_rpc_method_handler(
+                    servicer.AcquireBatches,
+                    request_deserializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchesRequest.FromString,
+                    response_serializer=sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchesResponse.SerializeToString,
             ),
             'Inspect': grpc.unary_unary_rpc_method_handler(
                     servicer.Inspect,
@@ -201,6 +219,23 @@ class Throttle(object):
         return grpc.experimental.unary_unary(request, target, '/sluicegate.v1.Throttle/AcquireBatch',
             sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchRequest.SerializeToString,
             sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AcquireBatches(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/sluicegate.v1.Throttle/AcquireBatches',
+            sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchesRequest.SerializeToString,
+            sluicegate_dot_v1_dot_throttle__pb2.AcquireBatchesResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -18,6 +18,7 @@ from ..stores.store import EXPIRY_MARGIN, Blocked, Conflict, Outcome, Store, Tur
 from ..tasks import Tasks
 from .cache import Cache
 from .draft import Draft, Group, Sheet
+from .gathering import CROWD, Gathering
 from .job import Job
 from .observer import Observer
 from .turns import Turns
@@ -26,9 +27,6 @@ log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 4
 MAX_JOBS_A_DRAFT = 1_024
-# A commit costs as much as several calls, so under load it pays to let a few more arrive.
-GATHER_SECONDS = 0.001
-GATHER_FROM_CALLS = 8
 # One conflict is only a stale cache, and one stale key is no reason to lock a per_key domain.
 CONFLICTS_BEFORE_MUTEX = 2
 CONFLICTS_BEFORE_MUTEX_PER_KEY = 5
@@ -48,20 +46,14 @@ class Committer:
         self._queue: deque[Job] = deque()
         self._at_store: dict[object, tuple[float, Sequence[Job]]] = {}  # oldest first
         self._in_flight = 0
-        self._scheduled = False
-        self._gather_until = 0.0
+        self._gathering = Gathering(self._queue, self._launch)
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self._queue.extend(jobs)
         if len(jobs) == 1 and jobs[0].keys[0] in self.busy:
             return  # the end of that commit starts the next
-        if self._queue and not self._scheduled and self._in_flight < MAX_IN_FLIGHT:
-            self._scheduled = True
-            loop = asyncio.get_running_loop()
-            if time.monotonic() < self._gather_until:
-                loop.call_later(GATHER_SECONDS, self._launch)
-            else:
-                loop.call_soon(self._launch)
+        if self._queue and self._in_flight < MAX_IN_FLIGHT:
+            self._gathering.begin()
 
     def resubmit(self, jobs: Sequence[Job]) -> None:
         """Ahead of later arrivals."""
@@ -128,7 +120,6 @@ class Committer:
             self._cache.put(key, *record)
 
     def _launch(self) -> None:
-        self._scheduled = False
         waiting = len(self._queue)
         draft, groups = self._draft(self._queue, divert=True)
         if groups:
@@ -177,7 +168,7 @@ class Committer:
             outcomes = [Unavailable("the commit was acknowledged too late to rely on")] * len(
                 groups
             )
-        self._note(jobs, outcomes, now)
+        self._note(jobs, outcomes)
         retries: list[Job] = []
         for group, outcome in zip(groups, outcomes, strict=True):
             if isinstance(outcome, int):
@@ -187,12 +178,12 @@ class Committer:
         self.on_commit(draft.group_of)
         return retries
 
-    def _note(self, jobs: list[Job], outcomes: Sequence[Outcome], now: float) -> None:
+    def _note(self, jobs: list[Job], outcomes: Sequence[Outcome]) -> None:
         self._observer.committed(sum(job.size for job in jobs))
         if any(isinstance(outcome, ServiceError) for outcome in outcomes):
             self._observer.store_failed()
-        if len(jobs) >= GATHER_FROM_CALLS and len({job.call for job in jobs}) >= GATHER_FROM_CALLS:
-            self._gather_until = now + 5 * GATHER_SECONDS
+        if len(jobs) >= CROWD and len({job.call for job in jobs}) >= CROWD:
+            self._gathering.saw_crowd()
 
     def _succeed(self, draft: Draft, group: Group, revision: int) -> None:
         for put in group.change.puts:

@@ -52,7 +52,7 @@ class Engine:
         committer.on_commit = self._room.touch
         self._fallback = Fallback()
         self._queued, self._max_queued = 0, capacity.queued_requests
-        self._stopping: Unavailable | None = None
+        self.stopping: Unavailable | None = None
         self.reload(policy)
 
     def start(self) -> None:
@@ -60,8 +60,8 @@ class Engine:
 
     def drain(self) -> None:
         """Sends waiters to other replicas. Everything else is still answered."""
-        self._stopping = Unavailable("this replica is shutting down")
-        self._room.turn_away(self._stopping)
+        self.stopping = Unavailable("this replica is shutting down")
+        self._room.turn_away(self.stopping)
 
     async def close(self) -> None:
         await self._tasks.stop()
@@ -73,7 +73,7 @@ class Engine:
         self._room.rebind(self._resolve_again)
 
     def why_not_ready(self) -> str | None:
-        fault = self._stopping or self._store.fault
+        fault = self.stopping or self._store.fault
         if isinstance(fault, StoreDown) and self.policy.answers_without_store():
             return None
         return str(fault) if fault else None

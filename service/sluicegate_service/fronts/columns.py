@@ -12,6 +12,8 @@ from sluicegate.v1 import throttle_pb2 as pb
 
 from ..engine.requests import Run
 
+Batch = pb.AcquireBatchRequest | pb.AcquireBatchesRequest
+
 _Field = descriptor_pb2.FieldDescriptorProto
 _RUN_FIELDS = {"domain", "key", "cost", "txn_id"}
 
@@ -33,17 +35,17 @@ def _columns_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Batch"))
 
 
-_Batch = _columns_class()
+_Merged = _columns_class()
 
 
-def as_one_run(batch: pb.AcquireBatchRequest) -> Run | None:
+def as_one_run(batch: Batch) -> Run | None:
     """None unless every item names the same counter and sets the same plain fields."""
     count = len(batch.requests)
     if count < 2 or batch.requests[0].key != batch.requests[-1].key:
         return None
     # Written afresh, no item holds a field twice, so a full column has one value from each.
     batch.DiscardUnknownFields()
-    merged = _Batch.FromString(batch.SerializeToString()).columns
+    merged = _Merged.FromString(batch.SerializeToString()).columns
     columns = {field.name: values[:] for field, values in merged.ListFields()}
     if not columns.keys() <= _RUN_FIELDS or any(len(it) != count for it in columns.values()):
         return None

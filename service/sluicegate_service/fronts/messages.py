@@ -11,7 +11,7 @@ from sluicegate.v1 import throttle_pb2 as pb
 from ..engine.requests import MAX_ALSO, Charge, Request, Run
 from ..errors import ServiceError
 from ..rules.decision import Decision
-from .columns import as_one_run
+from .columns import Batch, as_one_run
 
 
 def request_of(message: pb.AcquireRequest) -> Request:
@@ -32,7 +32,7 @@ def _charge_of(message: pb.Charge) -> Charge:
     return Charge(message.domain, message.key, message.cost if message.HasField("cost") else 1)
 
 
-def batch_of(message: pb.AcquireBatchRequest) -> list[Request | Run]:
+def batch_of(message: Batch) -> list[Request | Run]:
     """Joins neighbours that differ only in cost and txn_id into runs."""
     if whole := as_one_run(message):
         return [whole]

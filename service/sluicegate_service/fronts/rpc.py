@@ -24,12 +24,13 @@ class Service:
 
     def handlers(self, gate: Gate, observer: Observer) -> dict[str, Any]:
         return {
-            it.name: _handler(it.input_type, *self.methods[it.name], gate, observer)
+            it.name: _handler(it, *self.methods[it.name], gate, observer)
             for it in self.descriptor.methods
         }
 
 
-def _handler(input_type: Any, method: Method, needs: Right, gate: Gate, observer: Observer) -> Any:
+def _handler(rpc: Any, method: Method, needs: Right, gate: Gate, observer: Observer) -> Any:
+    input_type = rpc.input_type
     from_string = message_factory.GetMessageClass(input_type).FromString
 
     def parse(raw: bytes) -> Any:
@@ -50,6 +51,12 @@ def _handler(input_type: Any, method: Method, needs: Right, gate: Gate, observer
         serialized: bytes = response if type(response) is bytes else response.SerializeToString()
         return serialized
 
+    async def handle_each(_: Any, context: Any) -> None:
+        while isinstance(raw := await context.read(), bytes):
+            await context.write(await handle(raw, context))
+
+    if rpc.client_streaming:
+        return grpc.stream_stream_rpc_method_handler(handle_each)
     return grpc.unary_unary_rpc_method_handler(handle)
 
 

@@ -13,6 +13,7 @@ from ..engine.requests import MAX_BATCH, Request, Run
 from ..errors import InvalidRequest, PermissionDenied, ServiceError
 from ..rules.decision import LimitStatus
 from .access import Caller, Right
+from .columns import Batch
 from .messages import batch_of, request_of, response_of, serialize_batch
 from .rpc import Service
 
@@ -27,6 +28,7 @@ class Throttle(Service):
         self.methods = {
             "Acquire": (self.acquire, Right.SPEND),
             "AcquireBatch": (self.acquire_batch, Right.SPEND),
+            "AcquireBatches": (self.acquire_batches, Right.SPEND),
             "Inspect": (self.inspect, Right.SPEND),
             "Settle": (self.settle, Right.SPEND),
             "Prefetch": (self.prefetch, Right.SPEND),
@@ -38,15 +40,20 @@ class Throttle(Service):
         caller.check_request(request, self._engine.policy)
         return response_of(await self._engine.acquire(request, timeout))
 
-    async def acquire_batch(
-        self, message: pb.AcquireBatchRequest, caller: Caller, timeout: Timeout
-    ) -> bytes:
+    async def acquire_batch(self, message: Batch, caller: Caller, timeout: Timeout) -> bytes:
         if (count := len(message.requests)) > MAX_BATCH:
             raise InvalidRequest(f"requests holds {count:,} items; {MAX_BATCH:,} at most")
         batch = batch_of(message)
         items = self._permitted(batch, caller) if caller.domains else batch
         answers = await self._engine.acquire_batch(items, timeout, skip_locked=message.skip_locked)
         return serialize_batch(answers)
+
+    async def acquire_batches(
+        self, message: pb.AcquireBatchesRequest, caller: Caller, timeout: Timeout
+    ) -> bytes:
+        if self._engine.stopping:
+            raise self._engine.stopping.with_traceback(None)
+        return await self.acquire_batch(message, caller, message.timeout_ms / 1_000 or timeout)
 
     async def inspect(self, message: pb.InspectRequest, caller: Caller, timeout: Timeout) -> Any:
         caller.check(message.domain, self._engine.policy)
