@@ -93,12 +93,12 @@ def keys(bench, rig):
     bench.ratio("100,000 keys / limits", ours.rate / peer.rate, 2)
     bench.ratio("100,000 keys / Lua saving nothing", ours.rate / lua.rate)
 
-    fleet.stop()
-    fleet.etcd.kill()
+    # Long rounds, as etcd collects its garbage only every few seconds at this size.
     fleet = rig.fleet().start()
     million = _keyed(rig, fleet, "million", 1_000_000)
-    bench.race(million, seconds=4 * bench.seconds)
-    bench.ratio("1,000,000 keys / 100,000", million.rate / ours.rate, 0.7)
+    again = Contender(f"{ours.name}, for 20 s", ours.load, ours.stored)
+    bench.race(again, million, seconds=20)
+    bench.ratio("1,000,000 keys / 100,000", million.rate / again.rate, 0.7)
     bench.ratio("the replica's MB at 1,000,000 keys", fleet[0].memory_bytes() / 1e6, most=500)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
+from operator import itemgetter
 
 from sluicegate import errors
 from sluicegate.errors import ClientClosed, ServerError, Unavailable
@@ -16,11 +17,12 @@ MAX_BATCH = 400
 Outcome = pb.AcquireResponse | Exception
 # A request, its deadline, and where its outcome goes. A bare tuple, for speed.
 Call = tuple[pb.AcquireRequest, float, Waiter]
+_deadline_of = itemgetter(1)
 
 
 async def send_batch(failover: Failover, calls: list[Call], *, skip_locked: bool = False) -> None:
     """Gives every waiter a result. Only items that were UNAVAILABLE are sent again."""
-    deadline = max([deadline for _, deadline, _ in calls])
+    deadline = max(map(_deadline_of, calls))
     try:
         await failover.retry(lambda peer: _attempt(peer, calls, deadline, skip_locked), deadline)
     except Exception as error:

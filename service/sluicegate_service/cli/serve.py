@@ -4,8 +4,10 @@ import argparse
 import os
 from pathlib import Path
 
-# grpc reads this as it is imported. Its own log lines are not JSON, and repeat our errors.
+# grpc reads these as it is imported. Its own log lines are not JSON, and repeat our errors.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# Spares each call to etcd a hand-over between threads, a tenth of its time.
+os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
 
 import uvloop
 

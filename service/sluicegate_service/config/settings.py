@@ -20,7 +20,7 @@ class Capacity(Section):
 
     queued_requests: Annotated[int, Field(ge=1_000)] = 50_000
     waiters: Annotated[int, Field(ge=0)] = 10_000
-    counter_cache: Annotated[ByteSize, Field(ge=16 * 2**20)] = ByteSize(360 * 2**20)
+    counter_cache: Annotated[ByteSize, Field(ge=16 * 2**20)] = ByteSize(380 * 2**20)
 
 
 class Settings(Quotas):

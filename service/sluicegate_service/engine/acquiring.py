@@ -42,7 +42,7 @@ def _check_room(draft: Draft, job: Job) -> None:
 class AcquireJob(Job):
     """One request's charges, granted together or not at all."""
 
-    __slots__ = ("costs", "digest", "named", "receipt_ttl", "room", "txn_id")
+    __slots__ = ("charges", "digest", "named", "receipt_ttl", "room", "txn_id")
 
     standing = staticmethod(Tally.standing)
 
@@ -50,17 +50,16 @@ class AcquireJob(Job):
         self.room = room
         self.txn_id = txn_id
         self.digest = ""
-        self.named = charges
+        self.named = self.charges = charges  # as the request named them, and one for each counter
         if len(charges) == 1:
-            ((counter, cost),) = charges
-            self.costs: Sequence[int] = (cost,)
+            counter = charges[0][0]
             Job.__init__(self, call, (counter,), (counter.id,))
         else:
             counters = {counter.id: counter for counter, _ in charges}
             totals = dict.fromkeys(counters, 0)
             for counter, cost in charges:
                 totals[counter.id] += cost
-            self.costs = list(totals.values())
+            self.charges = list(zip(counters.values(), totals.values(), strict=True))
             Job.__init__(self, call, list(counters.values()), list(counters))
         for counter in self.counters:
             if counter.windows:
@@ -93,7 +92,7 @@ class AcquireJob(Job):
         if draft.shortage:
             _check_room(draft, self)
         standings = []
-        for counter, cost in zip(self.counters, self.costs, strict=True):
+        for counter, cost in self.charges:
             tally = draft.tallies[counter.id]
             tally.charge(cost)
             standings.append(self.standing(tally))
@@ -115,7 +114,7 @@ class AcquireJob(Job):
 
     def _denials(self, sheet: Sheet) -> list[Decision | None]:
         denials = []
-        for counter, cost in zip(self.counters, self.costs, strict=True):
+        for counter, cost in self.charges:
             denial = sheet.tally(counter).denial(cost)
             if counter.id in self.room.queues:
                 denial = self.room.behind_waiters(self, sheet, counter, cost) or denial
@@ -135,7 +134,7 @@ class AcquireJob(Job):
 
     def _keep_receipts(self, draft: Draft, grant: Decision, *, permits: bool = False) -> None:
         receipt_keys = self.keys[len(self.counters) :]
-        for counter, cost, key in zip(self.counters, self.costs, receipt_keys, strict=True):
+        for (counter, cost), key in zip(self.charges, receipt_keys, strict=True):
             tally = draft.tallies[counter.id]
             receipt = Receipt(
                 v=FORMAT_VERSION,
@@ -183,9 +182,10 @@ class PrefetchJob(AcquireJob):
 
     def screen(self, sheet: Sheet) -> bool:
         self.answer = Block()
-        tally = sheet.tally(self.counters[0])
-        self.costs = (self._permits(tally),)
-        if self.costs[0] < 2 or sheet.receipt(self.keys[1]):
+        (counter,) = self.counters
+        permits = self._permits(sheet.tally(counter))
+        self.charges = [(counter, permits)]
+        if permits < 2 or sheet.receipt(self.keys[1]):
             return True
         return any(self._denials(sheet))
 
@@ -193,7 +193,7 @@ class PrefetchJob(AcquireJob):
         if self.screen(draft):
             return
         _check_room(draft, self)
-        (counter,), (permits,) = self.counters, self.costs
+        ((counter, permits),) = self.charges
         tally = draft.tallies[counter.id]
         tally.charge(permits, permits)
         group.guard(counter.scope)

@@ -11,7 +11,7 @@ FRESH_SECONDS = 0.1
 
 # One bytes object an entry: a million of them cost the garbage collector nothing.
 _HEAD = struct.Struct("<qqI")  # revision, lease, the second it was last used
-_ENTRY_OVERHEAD = 175
+_ENTRY_OVERHEAD = 130
 _EVICTED_AT_ONCE = 2_000
 
 
@@ -30,6 +30,9 @@ class Cache:
             return ABSENT
         revision, lease, _ = _HEAD.unpack_from(entry)
         return Record(entry[_HEAD.size :], revision, lease)
+
+    def learn(self, key: str, record: Record) -> None:
+        self.put(key, record.value, record.revision, record.lease)
 
     def put(self, key: str, value: bytes | None, revision: int, lease: int) -> None:
         """Keeps the later state, if a watch has already brought one."""
@@ -51,7 +54,7 @@ class Cache:
         self.denying.pop(key, None)
 
     def confirm_denying(self, key: str, confirmed_at: float) -> None:
-        self.put(key, *self.get(key))
+        self.learn(key, self.get(key))
         self.denying[key] = confirmed_at
 
     def is_freshly_denying(self, key: str) -> bool:

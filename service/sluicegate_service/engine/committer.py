@@ -18,17 +18,18 @@ from ..stores.store import EXPIRY_MARGIN, Blocked, Conflict, Outcome, Store, Tur
 from ..tasks import Tasks
 from .cache import Cache
 from .draft import Draft, Group, Sheet
-from .gathering import CROWD, Gathering
+from .gathering import Gathering
 from .job import Job
 from .observer import Observer
+from .rivals import Rivals
 from .turns import Turns
 
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 4
 MAX_JOBS_A_DRAFT = 1_024
-# One conflict is only a stale cache, and one stale key is no reason to lock a per_key domain.
-CONFLICTS_BEFORE_MUTEX = 2
+# A conflict or two is only a stale cache, and one stale key is no reason to lock a per_key domain.
+CONFLICTS_BEFORE_MUTEX = 3
 CONFLICTS_BEFORE_MUTEX_PER_KEY = 5
 STALL_SECONDS = 0.25
 WATCH_SECONDS = 0.05
@@ -46,18 +47,25 @@ class Committer:
         self._queue: deque[Job] = deque()
         self._at_store: dict[object, tuple[float, Sequence[Job]]] = {}  # oldest first
         self._in_flight = 0
-        self._gathering = Gathering(self._queue, self._launch)
+        self._rivals = Rivals(store, cache, self.busy)
+        self._gathering = Gathering(self._queue, self._rivals, self._launch)
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self._queue.extend(jobs)
-        if len(jobs) == 1 and jobs[0].keys[0] in self.busy:
+        if (
+            len(jobs) == 1
+            and (key := jobs[0].keys[0]) in self.busy
+            and key not in self._cache.denying
+        ):
             return  # the end of that commit starts the next
         if self._queue and self._in_flight < MAX_IN_FLIGHT:
             self._gathering.begin()
 
     def resubmit(self, jobs: Sequence[Job]) -> None:
-        """Ahead of later arrivals."""
+        """Ahead of later arrivals, and at once: what was just learnt of their keys goes stale."""
         self._queue.extendleft(reversed(jobs))
+        if jobs:
+            self._launch()
         self.submit(())
 
     async def run_in_line(self, jobs: list[Job], scope: str, turn: Turn | None) -> None:
@@ -85,6 +93,7 @@ class Committer:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             self._cache.tidy()
+            self._rivals.tidy()
             now = time.monotonic()
             oldest = next(iter(self._at_store.values()), (now,))[0]
             if now - oldest > STALL_SECONDS:
@@ -117,16 +126,30 @@ class Committer:
                 job.fail(error)
             return
         for key, record in records.items():
-            self._cache.put(key, *record)
+            self._cache.learn(key, record)
 
     def _launch(self) -> None:
         waiting = len(self._queue)
+        if self._cache.denying:
+            self._first_check()
         draft, groups = self._draft(self._queue, divert=True)
         if groups:
             self._in_flight += 1
             self._tasks.spawn(self._fly(draft, groups))
         if waiting > MAX_JOBS_A_DRAFT and len(self._queue) < waiting:
             self.submit(())
+
+    def _first_check(self) -> None:
+        """Denies what freshly confirmed state denies, with no lock and no call to the store."""
+        sheet, is_fresh, others = Sheet(self._cache.get), self._cache.is_freshly_denying, []
+        for _ in range(min(len(self._queue), MAX_JOBS_A_DRAFT)):
+            job = self._queue.popleft()
+            # Receipts are never fresh, so a request_id is looked up before it is denied.
+            if all(map(is_fresh, job.keys)) and job.is_wanted() and sheet.answers(job):
+                job.deliver()
+            else:
+                others.append(job)
+        self._queue.extendleft(reversed(others))
 
     async def _fly(self, draft: Draft, groups: list[Group]) -> None:
         try:
@@ -182,8 +205,6 @@ class Committer:
         self._observer.committed(sum(job.size for job in jobs))
         if any(isinstance(outcome, ServiceError) for outcome in outcomes):
             self._observer.store_failed()
-        if len(jobs) >= CROWD and len({job.call for job in jobs}) >= CROWD:
-            self._gathering.saw_crowd()
 
     def _succeed(self, draft: Draft, group: Group, revision: int) -> None:
         for put in group.change.puts:
@@ -213,8 +234,11 @@ class Committer:
                 job.fail(outcome)
             return []
         self._observer.conflicted()
+        for counter in group.counters:
+            if group.change.expects[counter.id] and not counter.plan.per_key:
+                self._rivals.collided(counter.id)
         for key, record in outcome.records.items():
-            self._cache.put(key, *record)
+            self._cache.learn(key, record)
         for job in group.jobs:
             job.conflicts += 1
         return group.jobs

@@ -6,6 +6,8 @@ rests on a grant is not answered before that grant is durable.
 
 import time
 from collections.abc import Callable, Iterable, Set
+from functools import lru_cache
+from itertools import chain
 
 from ..errors import ServiceError
 from ..rules.fixed import FixedWindow
@@ -28,6 +30,11 @@ from .counters import Counter
 from .job import Job
 
 _NO_GUARDS: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=4_096)
+def _only(scope: str) -> frozenset[str]:
+    return frozenset([scope])
 
 
 class Sheet:
@@ -71,23 +78,22 @@ class Sheet:
 
 
 class Group:
-    __slots__ = ("change", "closed", "counters", "denies", "jobs", "retrying", "scopes")
+    __slots__ = ("change", "closed", "counters", "denies", "jobs", "retrying")
 
     def __init__(self) -> None:
         self.jobs: list[Job] = []
         self.counters: list[Counter] = []
-        self.scopes: set[str] = set()
         self.change = Change({}, _NO_GUARDS, [], [], [])
         self.denies = self.closed = self.retrying = False
 
     def guard(self, scope: str) -> None:
-        if scope not in self.change.guards:
-            self.change.guards |= {scope}
+        guards = self.change.guards
+        if scope not in guards:
+            self.change.guards = guards | {scope} if guards else _only(scope)
 
     def absorb(self, other: "Group") -> None:
         self.jobs += other.jobs
         self.counters += other.counters
-        self.scopes |= other.scopes
         self.denies |= other.denies
         self.retrying |= other.retrying
         ours, theirs = self.change, other.change
@@ -188,10 +194,10 @@ class Draft(Sheet):
             weight += group.change.weight
         if expects > MAX_EXPECTS or weight > MAX_WEIGHT:
             return False
-        if len(job.counters) == 1:
+        if expects <= MAX_GUARDS or len(job.counters) == 1:
             return True
-        scopes = {counter.scope for counter in job.counters}
-        return len(scopes.union(*(group.scopes for group in groups))) <= MAX_GUARDS
+        counters = chain(job.counters, *(group.counters for group in groups))
+        return len({counter.scope for counter in counters}) <= MAX_GUARDS
 
     def _merge(self, groups: list[Group]) -> Group:
         first = groups[0]
@@ -209,10 +215,10 @@ class Draft(Sheet):
         change.weight += job.weight
         for key in job.keys:
             if key not in change.expects:
-                value, change.expects[key], _ = self.record(key)
-                change.weight += weigh(3 * len(key) + len(value or b""))
+                record = self.record(key)
+                change.expects[key] = record.revision
+                change.weight += weigh(3 * len(key) + len(record.value or b""))
         for counter in job.counters:
             if counter.id not in self.group_of:
                 self.group_of[counter.id] = group
                 group.counters.append(counter)
-                group.scopes.add(counter.scope)

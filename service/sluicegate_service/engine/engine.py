@@ -26,7 +26,6 @@ from .amending import PauseJob, ResetJob, SettleJob
 from .cache import Cache
 from .committer import Committer
 from .counters import Counter, Counters
-from .draft import Sheet
 from .fallback import Fallback
 from .job import Call, Job
 from .observer import Observer
@@ -44,11 +43,9 @@ class Engine:
         self._store = store
         self._observer = observer
         self._tasks = Tasks()
-        self._cache = Cache(capacity.counter_cache)
-        self._committer = committer = Committer(store, self._cache, self._tasks, observer)
-        self._room = WaitingRoom(
-            store, self._cache, committer.busy, committer.submit, capacity.waiters
-        )
+        cache = Cache(capacity.counter_cache)
+        self._committer = committer = Committer(store, cache, self._tasks, observer)
+        self._room = WaitingRoom(store, cache, committer.busy, committer.submit, capacity.waiters)
         committer.on_commit = self._room.touch
         self._fallback = Fallback()
         self._queued, self._max_queued = 0, capacity.queued_requests
@@ -224,8 +221,6 @@ class Engine:
         return answer
 
     async def _complete(self, call: Call, jobs: Sequence[Job]) -> None:
-        if self._cache.denying:
-            jobs = self._first_check(jobs)
         if jobs:
             size = sum([job.size for job in jobs])
             if self._queued + size > self._max_queued:
@@ -237,17 +232,6 @@ class Engine:
             finally:
                 self._queued -= size
         self._observer.answered(time.monotonic() - call.started)
-
-    def _first_check(self, jobs: Sequence[Job]) -> list[Job]:
-        """Denies what freshly confirmed state denies, with no lock and no call to the store."""
-        sheet, is_fresh, others = Sheet(self._cache.get), self._cache.is_freshly_denying, []
-        for job in jobs:
-            # Receipts are never fresh, so a request_id is looked up before it is denied.
-            if not isinstance(job, Waiter) and all(map(is_fresh, job.keys)) and sheet.answers(job):
-                job.deliver()
-            else:
-                others.append(job)
-        return others
 
     def _outcome(self, job: Job) -> Any:
         answer = job.answer

@@ -8,7 +8,7 @@ from ..errors import StoreDown
 from ..rules.decision import Decision, Reason
 from ..rules.limit import wall_clock
 from ..rules.tally import Tally
-from .acquiring import AcquireJob, RunJob
+from .acquiring import AcquireJob, Charges, RunJob
 from .cache import Cache
 from .counters import Counter
 
@@ -26,9 +26,9 @@ class Fallback:
             return error
         if isinstance(job, RunJob):
             return [self._decide([(job.counters[0], cost)])[0] for cost in job.costs]
-        return job.combine(self._decide(list(zip(job.counters, job.costs, strict=True))))
+        return job.combine(self._decide(job.charges))
 
-    def _decide(self, charges: list[tuple[Counter, int]]) -> list[Decision]:
+    def _decide(self, charges: Charges) -> list[Decision]:
         clock = wall_clock()
         tallies = [self._tally(counter, clock) for counter, _ in charges]
         denials = [_denial(tally, *charge) for tally, charge in zip(tallies, charges, strict=True)]

@@ -111,7 +111,7 @@ class Forecast:
         return self._last_due if fits_at == self._tally.now else fits_at
 
     def book(self, waiter: Waiter) -> None:
-        cost = waiter.costs[waiter.keys.index(self._id)]
+        cost = waiter.charges[waiter.keys.index(self._id)][1]
         waiter.dues[self._id] = self.due(cost)
         due = waiter.due()
         if due <= waiter.wait_until:
@@ -244,7 +244,8 @@ class WaitingRoom:
         """Moves the waiters to a new config's limits."""
         for waiter in list(self.waiters):
             try:
-                waiter.counters = [resolve(counter) for counter in waiter.counters]
+                waiter.charges = [(resolve(counter), cost) for counter, cost in waiter.charges]
+                waiter.counters = [counter for counter, _ in waiter.charges]
             except ServiceError as error:
                 waiter.fail(error)
         for queue in self.queues.values():
@@ -254,7 +255,7 @@ class WaitingRoom:
     def _open(self, counter: Counter) -> Queue:
         def changed(record: Record) -> None:
             if record.revision > self._cache.get(counter.id).revision:
-                self._cache.put(counter.id, *record)
+                self._cache.learn(counter.id, record)
                 self.touch([counter.id])
 
         queue = self.queues[counter.id] = Queue(counter, self._store.watch(counter.id, changed))

@@ -27,7 +27,7 @@ def weigh(key_and_value_bytes: int) -> int:
     return key_and_value_bytes + MIN_PUT_WEIGHT
 
 
-class Record(NamedTuple):
+class Record(Struct, frozen=True, gc=False):
     value: bytes | None
     revision: int
     lease: int = 0

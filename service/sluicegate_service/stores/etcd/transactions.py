@@ -45,7 +45,8 @@ def pack(changes: Sequence[Change]) -> Iterator[list[Section]]:
             change = changes[place]
             depth = _depth(change)
             weight += change.weight
-            widest, deepest = max(widest, len(guards), len(section) + 1), max(deepest, depth)
+            if depth > deepest or len(section) >= widest or not section:
+                widest, deepest = max(widest, len(guards), len(section) + 1), max(deepest, depth)
             top = len(sections) + 2  # with this section and the unlock
             if sections and (weight > MAX_WEIGHT or top + widest + deepest > MAX_OPERATIONS):
                 yield sections
@@ -66,6 +67,8 @@ def _count_writes(change: Change) -> int:
 
 
 def _depth(change: Change) -> int:
+    if len(change.expects) == 1 and not (change.ledgers or change.cleared_prefixes):
+        return 1
     writes = _count_writes(change)
     if writes <= NESTED_WRITES:
         return max(len(change.expects), writes)
@@ -132,7 +135,8 @@ class Transaction:
         prefix = self._cluster.prefix
         for key, revision in change.expects.items():
             full_key = prefix + key.encode()
-            txn.compare.add(key=full_key, target=_MOD, mod_revision=revision)
+            compare = txn.compare.add()
+            compare.key, compare.target, compare.mod_revision = full_key, _MOD, revision
             txn.failure.add().request_range.key = full_key
         small = _count_writes(change) <= NESTED_WRITES
         add = txn.success.add if small else _nested_operations(txn).__next__
