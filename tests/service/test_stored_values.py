@@ -12,11 +12,12 @@ from sluicegate_service.stores.store import Change, Put
 from tests.harness.calls import refusal
 
 CONFIG = "defaults: {limits: {burst: 5/1h}, when_store_down: allow}"
+FAR_OFF = {"v": 1, "born": 0, "at": 10**30, "limits": {}}
 NEGATIVE = {
     "v": 1,
     "born": 0,
     "at": 0,
-    "limits": {"burst": {"kind": "fixed", "used": -5, "end": 2**62}},
+    "limits": {"burst": {"kind": "fixed", "used": -5, "end": 10**16}},
 }
 
 
@@ -37,7 +38,9 @@ def test_the_first_format_is_read(fleet):
 
 
 @pytest.mark.parametrize(
-    "value", ["", "{}", '{"v":1}', "[" * 5_000, json.dumps(NEGATIVE)], ids=list("abcde")
+    "value",
+    ["", "{}", '{"v":1}', "[" * 5_000, json.dumps(NEGATIVE), json.dumps(FAR_OFF)],
+    ids=list("abcdef"),
 )
 def test_a_damaged_value_fails_its_counter_until_reset(fleet, value):
     domain = f"damaged{len(value)}"

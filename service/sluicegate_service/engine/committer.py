@@ -5,14 +5,13 @@ them all. A commit whose outcome is unknown fails its calls and is never sent ag
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
-from ..errors import ServiceError, StoreDown, Unavailable
+from ..errors import ServiceError, Unavailable
 from ..rules.limit import SECOND
 from ..stores.store import EXPIRY_MARGIN, Blocked, Conflict, Outcome, Store, Turn
 from ..tasks import Tasks
@@ -22,6 +21,7 @@ from .gathering import Gathering
 from .job import Job
 from .observer import Observer
 from .rivals import Rivals
+from .stalls import Stalls
 from .turns import Turns
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,7 @@ MAX_JOBS_A_DRAFT = 1_024
 # A conflict or two is only a stale cache, and one stale key is no reason to lock a per_key domain.
 CONFLICTS_BEFORE_MUTEX = 3
 CONFLICTS_BEFORE_MUTEX_PER_KEY = 5
-STALL_SECONDS = 0.25
-WATCH_SECONDS = 0.05
+UPKEEP_SECONDS = 0.05
 
 
 class Committer:
@@ -45,18 +44,15 @@ class Committer:
         self._observer = observer
         self._turns = Turns(self, store, tasks, observer)
         self._queue: deque[Job] = deque()
-        self._at_store: dict[object, tuple[float, Sequence[Job]]] = {}  # oldest first
+        self._stalls = Stalls(store)
         self._in_flight = 0
         self._rivals = Rivals(store, cache, self.busy)
         self._gathering = Gathering(self._queue, self._rivals, self._launch)
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self._queue.extend(jobs)
-        if (
-            len(jobs) == 1
-            and (key := jobs[0].keys[0]) in self.busy
-            and key not in self._cache.denying
-        ):
+        key = jobs[0].keys[0] if len(jobs) == 1 else None
+        if key in self.busy and key not in self._cache.denying:
             return  # the end of that commit starts the next
         if self._queue and self._in_flight < MAX_IN_FLIGHT:
             self._gathering.begin()
@@ -88,38 +84,18 @@ class Committer:
                 others.append(job)
         return others
 
-    async def watch_store(self) -> None:
-        """Fails calls in time when the store is down or silent."""
+    async def keep_up(self) -> None:
         while True:
-            await asyncio.sleep(WATCH_SECONDS)
+            await asyncio.sleep(UPKEEP_SECONDS)
             self._cache.tidy()
             self._rivals.tidy()
-            now = time.monotonic()
-            oldest = next(iter(self._at_store.values()), (now,))[0]
-            if now - oldest > STALL_SECONDS:
-                fault = self._store.fault
-                for job in self._unanswered():
-                    if fault or job.call.give_up_at <= now:
-                        job.fail(fault or StoreDown(f"{self._store.name} did not answer in time"))
-
-    def _unanswered(self) -> Iterator[Job]:
-        at_store = (job for _, jobs in self._at_store.values() for job in jobs)
-        return chain(self._queue, at_store, self._turns.jobs())
-
-    @contextlib.contextmanager
-    def _waiting_on_store(self, jobs: Sequence[Job]) -> Iterator[None]:
-        token = object()
-        self._at_store[token] = (time.monotonic(), jobs)
-        try:
-            yield
-        finally:
-            del self._at_store[token]
+            self._stalls.fail_overdue(chain(self._queue, self._turns.jobs()))
 
     async def _refresh(self, jobs: list[Job]) -> None:
         """Reads what the jobs read, or fails them."""
+        keys = {key for job in jobs for key in job.keys}
         try:
-            with self._waiting_on_store(jobs):
-                records = await self._store.read({key for job in jobs for key in job.keys})
+            records = await self._stalls.timed(self._store.read(keys), jobs)
         except ServiceError as error:
             self._observer.store_failed()
             for job in jobs:
@@ -179,32 +155,27 @@ class Committer:
         jobs = [job for group in groups for job in group.jobs]
         outcomes: Sequence[Outcome]
         try:
-            with self._waiting_on_store(jobs):
-                outcomes = await self._store.commit([group.change for group in groups], turn)
+            commit = self._store.commit([group.change for group in groups], turn)
+            outcomes = await self._stalls.timed(commit, jobs)
         except Exception:
             log.exception("a commit crashed")
             outcomes = [ServiceError("internal error: see the replica's log")] * len(groups)
         finally:
             self.busy.difference_update(draft.group_of)
-        now = time.monotonic()
-        if now - draft.started > EXPIRY_MARGIN / SECOND:
-            outcomes = [Unavailable("the commit was acknowledged too late to rely on")] * len(
-                groups
-            )
-        self._note(jobs, outcomes)
+        if time.monotonic() - draft.started > EXPIRY_MARGIN / SECOND:
+            late = Unavailable("the commit was acknowledged too late to rely on")
+            outcomes = [late] * len(groups)
+        self._observer.committed(sum([job.size for job in jobs]))
         retries: list[Job] = []
         for group, outcome in zip(groups, outcomes, strict=True):
             if isinstance(outcome, int):
                 self._succeed(draft, group, outcome)
             else:
                 retries += self._recover(group, outcome)
-        self.on_commit(draft.group_of)
-        return retries
-
-    def _note(self, jobs: list[Job], outcomes: Sequence[Outcome]) -> None:
-        self._observer.committed(sum(job.size for job in jobs))
         if any(isinstance(outcome, ServiceError) for outcome in outcomes):
             self._observer.store_failed()
+        self.on_commit(draft.group_of)
+        return retries
 
     def _succeed(self, draft: Draft, group: Group, revision: int) -> None:
         for put in group.change.puts:

@@ -53,7 +53,7 @@ class Engine:
         self.reload(policy)
 
     def start(self) -> None:
-        self._tasks.spawn(self._committer.watch_store())
+        self._tasks.spawn(self._committer.keep_up())
 
     def drain(self) -> None:
         """Sends waiters to other replicas. Everything else is still answered."""

@@ -1,4 +1,4 @@
-"""Follows the counters that other replicas are writing, so that a commit's first try is not stale."""
+"""Follows the counters that other replicas write, so that a first try is seldom stale."""
 
 import time
 from collections.abc import Callable, Set

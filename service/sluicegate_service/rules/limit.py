@@ -1,9 +1,9 @@
 """A limit, and the interface that each algorithm gives to its usage."""
 
 import time
-from typing import Protocol, Self
+from typing import Annotated, Protocol, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 MILLISECOND = 1_000
 SECOND = 1_000_000
@@ -12,6 +12,9 @@ DAY = 24 * HOUR
 
 # Counts stay exact in JSON readers that use doubles.
 MAX_COUNT = 10**15
+
+# A stored time after the year 2286 is damage, and no lease could last until then.
+Time = Annotated[int, Meta(ge=0, le=10**16)]
 
 
 def wall_clock() -> int:
@@ -48,7 +51,7 @@ class Usage(Struct, tag_field="kind", omit_defaults=True, forbid_unknown_fields=
     """
 
     used: int
-    end: int
+    end: Time
 
     @classmethod
     def carrying(cls, limit: Limit, used: int, now: int) -> Self:

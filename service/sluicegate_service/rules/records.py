@@ -9,6 +9,7 @@ from ..errors import NewerFormat, Unreadable
 from .bucket import TokenBucket
 from .decision import Decision
 from .fixed import FixedWindow
+from .limit import Time
 from .sliding import SlidingWindow
 
 FORMAT_VERSION = 1
@@ -19,10 +20,10 @@ class _Versioned(Struct, omit_defaults=True):
 
 
 class CounterRecord(_Versioned, forbid_unknown_fields=True):
-    born: int  # changes at a Reset, so that no refund crosses one
-    at: int  # the last write; a counter's time never goes back from it
+    born: Time  # changes at a Reset, so that no refund crosses one
+    at: Time  # the last write; a counter's time never goes back from it
     limits: dict[str, FixedWindow | SlidingWindow | TokenBucket]
-    paused_until: int = 0
+    paused_until: Time = 0
 
 
 class Receipt(_Versioned, forbid_unknown_fields=True):
@@ -32,7 +33,7 @@ class Receipt(_Versioned, forbid_unknown_fields=True):
     cost: int
     born: int
     marks: dict[str, tuple[str, int]]  # limit -> its algorithm, and where the charge lies in it
-    expires: int
+    expires: Time
     grant: Decision
     permits: bool = False  # the cost is that many requests
     settled: bool = False

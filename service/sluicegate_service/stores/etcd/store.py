@@ -95,6 +95,8 @@ class EtcdStore(Store):
             if turn:
                 self._mutexes.release_later(turn.key)
             return [error] * len(changes)
+        if len(changes) == 1:
+            return await self._send([list(changes)], turn, unlock=True)
         packed = list(pack(changes))
         sends = [
             self._send([[changes[place] for place in s] for s in sections], turn, len(packed) == 1)
