@@ -28,6 +28,7 @@ faults: .venv/.has-test
 
 bench: .venv/.has-bench
 	scripts/need etcd etcdctl h2load redis-server
+	$(BIN)/python -m compileall -q client service
 	$(BIN)/python -m bench $(ARGS)
 
 stubs: $(GENERATOR)/.ready

@@ -21,6 +21,7 @@ GROUPS = {
         clients.request_ids,
         clients.keys,
         clients.mixes,
+        clients.unmerged,
         clients.stores,
     )
 }

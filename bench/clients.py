@@ -10,7 +10,7 @@ from . import peers
 from .loads import tasks, threads
 from .measure import Contender
 from .rig import stored
-from .service import batches, stub_call, unary
+from .service import batches, envoy, posts, stub_call, unary, with_every_front
 
 DRAWS = 1_000_000
 
@@ -51,17 +51,21 @@ def clients(bench, rig):
     lone = Contender("Client, one thread", threads(lambda: client.acquire("hot", "t1")), usage)
     stub = Contender("bare stub, one thread", threads(stub_call(fleet[0].target)), usage)
     peer = Contender("limits, one thread", threads(check))
-    ahead = Contender("Client, one thread, prefetch=10,000", _prefetching(rig, fleet[0]), usage)
-    bench.race(lone, stub, peer, ahead)
+    small, ahead = (
+        Contender(f"Client, one thread, prefetch={n:,}", _prefetching(rig, fleet[0], n), usage)
+        for n in (1_000, 10_000)
+    )
+    bench.race(lone, stub, peer, small, ahead)
     bench.ratio("a lone call's time / the bare stub's", lone.latency() / stub.latency(), most=1.15)
     bench.ratio("Client / limits, one thread", lone.rate / peer.rate)
-    bench.ratio("prefetch / limits, one thread", ahead.rate / peer.rate, 100)
+    bench.ratio("prefetch=1,000 / limits", small.rate / peer.rate)
+    bench.ratio("prefetch=10,000 / limits", ahead.rate / peer.rate, 100)
 
 
-def _prefetching(rig, replica):
+def _prefetching(rig, replica, permits):
     def load(seconds):
         # Closing gives back what was not spent, so that the stored usage can be checked.
-        with rig.client(replica, prefetch=10_000) as client:
+        with rig.client(replica, prefetch=permits) as client:
             return threads(lambda: client.acquire("hot"))(seconds)
 
     return load
@@ -146,26 +150,50 @@ def mixes(bench, rig):
         bench.ratio(f"{it.name} / limits", it.rate / peer.rate)
 
 
+def unmerged(bench, rig):
+    """The client's calls that are never merged, with 64 tasks"""
+    fleet = rig.fleet().start()
+    client, usage = rig.async_client(fleet[0]), stored(fleet, "hot/")
+
+    async def reserve_and_settle():
+        async with client.reserve("hot", cost=4_000) as grant:
+            await grant.settle(1)
+        return True
+
+    async def pause():
+        return await client.pause("idle", 0.001) is None
+
+    calls = {
+        "acquire(wait=30) that fits": (lambda: client.acquire("hot", wait=30), usage),
+        "reserve and settle": (reserve_and_settle, usage),
+        "inspect": (lambda: client.inspect("hot"), None),
+        "pause": (pause, None),
+    }
+    bench.race(*(Contender(n, tasks(rig.runner, call, 64), it) for n, (call, it) in calls.items()))
+
+
 def stores(bench, rig):
     """SQLite, and three etcd members"""
     for name, members in {"SQLite": 0, "3 members": 3}.items():
-        fleet = rig.fleet(members).start()
-        bench.race(*_every_interface(rig, fleet, name))
+        fleet, http = with_every_front(rig, members)
+        bench.race(*_every_interface(rig, fleet, http, name))
         fleet.stop()
 
 
-def _every_interface(rig, fleet, store):
+def _every_interface(rig, fleet, http, store):
     replica, key = fleet[0], draws(10_000)
     client, acquire = rig.client(replica), rig.async_client(replica).acquire
     loads = {
         "one caller": threads(stub_call(replica.target)),
         "unary, 64 in flight": unary(replica.target),
         "batches of 100": batches(replica.target),
+        "HTTP": posts(http),
         "Client, 64 threads": threads(lambda: client.acquire("hot"), 64),
         "AsyncClient, 256 tasks": tasks(rig.runner, lambda: acquire("hot"), 256),
     }
     yield from (
         Contender(f"{store}: {n}", load, stored(fleet, "hot/")) for n, load in loads.items()
     )
+    yield envoy(replica, f"{store}: Envoy's method")
     keyed = tasks(rig.runner, lambda: acquire("keys", key=key()), 256)
     yield Contender(f"{store}: AsyncClient, 10,000 keys", keyed, stored(fleet, "keys/"))

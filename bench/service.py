@@ -32,6 +32,10 @@ def unary(target, domain="hot", in_flight=64):
     return grpc_calls(target, ACQUIRE, pb.AcquireRequest(domain=domain, txn_id="t1"), in_flight)
 
 
+def posts(address):
+    return http_posts(f"http://{address}/v1/acquire", b'{"domain":"hot","txn_id":"t1"}', 64)
+
+
 def batch_of(size, domain):
     requests = [pb.AcquireRequest(domain=domain, txn_id=f"txn-{i}") for i in range(size)]
     return pb.AcquireBatchRequest(requests=requests)
@@ -162,23 +166,27 @@ def metrics(bench, rig):
         bench.ratio(f"metrics on / off, {name}", on.rate / off.rate, 0.95)
 
 
-def fronts(bench, rig):
-    """HTTP, Envoy's method and the command line"""
-    (rig.folder / "envoy").mkdir()
+def with_every_front(rig, members=1):
+    """A started fleet of one, and its HTTP address."""
+    (rig.folder / "envoy").mkdir(exist_ok=True)
     (rig.folder / "envoy/edge.yaml").write_text(ENVOY_RULES)
     config = CONFIG | {"envoy": {"config_dir": str(rig.folder / "envoy")}}
-    fleet, (_, floor), address = rig.fleet(config=config), rig.floor(), f"127.0.0.1:{free_port()}"
-    replica, usage = fleet.add(["--http", address]).start(), stored(fleet, "hot/")
+    fleet, address = rig.fleet(members, config), f"127.0.0.1:{free_port()}"
+    return fleet.start(args=["--http", address]), address
 
-    body = b'{"domain":"hot","txn_id":"t1"}'
-    nothing = Contender("do-nothing, HTTP", http_posts(f"http://{floor}/v1/acquire", body, 64))
-    http = Contender("grants, HTTP", http_posts(f"http://{address}/v1/acquire", body, 64), usage)
+
+def fronts(bench, rig):
+    """HTTP, Envoy's method and the command line"""
+    (fleet, address), (_, floor) = with_every_front(rig), rig.floor()
+    replica, usage = fleet[0], stored(fleet, "hot/")
+    nothing = Contender("do-nothing, HTTP", posts(floor))
+    http = Contender("grants, HTTP", posts(address), usage)
     bench.race(nothing, http)
     bench.ratio("HTTP / do-nothing", http.rate / nothing.rate, 0.55)
 
-    native, envoy = Contender("Acquire", unary(replica.target), usage), _envoy(replica)
-    bench.race(native, envoy)
-    bench.ratio("Envoy's method / Acquire", envoy.rate / native.rate, 0.8)
+    native, theirs = Contender("Acquire", unary(replica.target), usage), envoy(replica)
+    bench.race(native, theirs)
+    bench.ratio("Envoy's method / Acquire", theirs.rate / native.rate, 0.8)
 
     command = [program("sluicegate"), "acquire", "hot", "--target", replica.target]
     importing = Contender('python -c "import grpc"', _runs([sys.executable, "-c", "import grpc"]))
@@ -187,7 +195,7 @@ def fronts(bench, rig):
     bench.ratio("the command's time / import grpc", cli.latency() / importing.latency(), most=2)
 
 
-def _envoy(replica):
+def envoy(replica, name="ShouldRateLimit, two descriptors"):
     def request(**fields):
         both = [{"entries": [{"key": k, "value": "v"}], **fields} for k in ("burst", "sustained")]
         return rls_pb2.RateLimitRequest(domain="edge", descriptors=both)
@@ -198,7 +206,7 @@ def _envoy(replica):
 
     method = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
     load = grpc_calls(replica.target, method, request(), 64)
-    return Contender("ShouldRateLimit, two descriptors", load, usage)
+    return Contender(name, load, usage)
 
 
 def _runs(command):

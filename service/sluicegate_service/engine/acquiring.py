@@ -33,6 +33,13 @@ def ledger_weight(counter: Counter, longest_txn_id: int) -> int:
     return sum(weigh(len(window) + min(12 * longest_txn_id, 768)) for _, window in counter.windows)
 
 
+def _summed(charges: Charges, counters: dict[str, Counter]) -> Charges:
+    totals = dict.fromkeys(counters, 0)
+    for counter, cost in charges:
+        totals[counter.id] += cost
+    return list(zip(counters.values(), totals.values(), strict=True))
+
+
 def _check_room(draft: Draft, job: Job) -> None:
     shortage = draft.shortage
     if shortage and (shortage.of_everything or not all(draft.record(k).revision for k in job.keys)):
@@ -56,11 +63,9 @@ class AcquireJob(Job):
             Job.__init__(self, call, (counter,), (counter.id,))
         else:
             counters = {counter.id: counter for counter, _ in charges}
-            totals = dict.fromkeys(counters, 0)
-            for counter, cost in charges:
-                totals[counter.id] += cost
-            self.charges = list(zip(counters.values(), totals.values(), strict=True))
-            Job.__init__(self, call, list(counters.values()), list(counters))
+            if len(counters) < len(charges):
+                self.charges = _summed(charges, counters)
+            Job.__init__(self, call, [*counters.values()], [*counters])
         for counter in self.counters:
             if counter.windows:
                 self.weight += ledger_weight(counter, len(txn_id))
@@ -160,6 +165,8 @@ class ItemizedJob(AcquireJob):
         return tally.describe(tally.meters[0]) if len(tally.meters) == 1 else tally.standing()
 
     def combine(self, decisions: list[Decision]) -> list[Decision]:
+        if self.charges is self.named:
+            return decisions
         by_counter = {c.id: it for c, it in zip(self.counters, decisions, strict=True)}
         return [by_counter[counter.id] for counter, _ in self.named]
 

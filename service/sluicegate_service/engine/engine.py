@@ -1,4 +1,4 @@
-"""What every front calls: checks a request, makes its jobs, and waits for their answers."""
+"""What every front calls: hands a call's jobs to the committer and waits for their answers."""
 
 import time
 from collections.abc import Sequence
@@ -6,10 +6,10 @@ from typing import Any
 
 from ..config.policy import Policy
 from ..config.settings import Capacity
-from ..errors import InvalidRequest, NotFound, Overloaded, ServiceError, StoreDown, Unavailable
+from ..errors import NotFound, Overloaded, ServiceError, StoreDown, Unavailable
 from ..rules.decision import Decision
-from ..rules.limit import MAX_COUNT, MILLISECOND
-from ..stores.store import MAX_WEIGHT, Store
+from ..rules.limit import MILLISECOND
+from ..stores.store import Store
 from ..tasks import Tasks
 from . import requests as bounds
 from .acquiring import (
@@ -20,18 +20,19 @@ from .acquiring import (
     ItemizedJob,
     PrefetchJob,
     RunJob,
-    ledger_weight,
 )
 from .amending import PauseJob, ResetJob, SettleJob
 from .cache import Cache
 from .committer import Committer
 from .counters import Counter, Counters
 from .fallback import Fallback
+from .intake import Intake
 from .job import Call, Job
 from .observer import Observer
 from .reports import Reports
-from .requests import Request, Run, check_number, check_text
-from .waiting import Waiter, WaitingRoom
+from .requests import Batch, Request, check_number, check_text
+from .waiter import Waiter
+from .waiting import WaitingRoom
 
 
 class Engine:
@@ -66,6 +67,7 @@ class Engine:
     def reload(self, policy: Policy) -> None:
         self.policy = policy
         self._counters = Counters(policy)
+        self._intake = Intake(self._counters, self._room)
         self.reports = Reports(self._store, self._counters)
         self._room.rebind(self._resolve_again)
 
@@ -76,7 +78,7 @@ class Engine:
         return str(fault) if fault else None
 
     async def acquire(self, request: Request, timeout: float | None) -> Decision:
-        job = self._job(Call(timeout), request)
+        job = self._intake.job(Call(timeout), request)
         try:
             decision: Decision = await self._answer(job)
             return decision
@@ -86,23 +88,11 @@ class Engine:
                 self._room.leave(job)
 
     async def acquire_batch(
-        self,
-        requests: Sequence[Request | Run | ServiceError],
-        timeout: float | None,
-        *,
-        skip_locked: bool = False,
+        self, requests: Batch, timeout: float | None, *, skip_locked: bool = False
     ) -> list[Decision | ServiceError]:
-        """The answers in order. One with `repeats` stands for that many more requests.
-
-        An error among the requests is one that the front refused, and keeps its place.
-        """
+        """The answers in order. One with `repeats` stands for that many more requests."""
         call = Call(timeout, skip_locked=skip_locked)
-        items: list[Job | ServiceError] = []
-        for request in requests:
-            if isinstance(request, Request):
-                items.append(self._batch_job(call, request))
-            else:
-                items += self._run_jobs(call, request) if isinstance(request, Run) else [request]
+        items = self._intake.batch(call, requests)
         await self._complete(call, [item for item in items if isinstance(item, Job)])
         answers: list[Decision | ServiceError] = []
         for item in items:
@@ -117,9 +107,8 @@ class Engine:
 
     async def acquire_itemized(self, charges: Charges, timeout: float | None) -> list[Decision]:
         """For a front that makes its own counters: a decision for each charge, all or nothing."""
-        decisions: list[Decision] = await self._answer(
-            ItemizedJob(Call(timeout), self._room, charges)
-        )
+        job = ItemizedJob(Call(timeout), self._room, charges)
+        decisions: list[Decision] = await self._answer(job)
         return decisions
 
     async def prefetch(
@@ -152,60 +141,6 @@ class Engine:
 
     async def reset(self, name: str, key: str, timeout: float | None) -> None:
         await self._answer(ResetJob(Call(timeout), self._counters.resolve(name, key)))
-
-    def _job(self, call: Call, request: Request) -> AcquireJob:
-        charges = [(self._counters.resolve(request.domain, request.key), request.cost)]
-        check_number("cost", request.cost)
-        check_text("txn_id", request.txn_id)
-        if request.also:
-            charges += self._further_charges(request)
-        if request.request_id:
-            check_text("request_id", request.request_id)
-        job: AcquireJob
-        if request.max_wait_ms:
-            check_number("max_wait_ms", request.max_wait_ms, bounds.MAX_WAIT_MS)
-            job = Waiter(call, self._room, charges, request.txn_id, request.max_wait_ms)
-        else:
-            job = AcquireJob(call, self._room, charges, request.txn_id)
-        if request.request_id:
-            job.remember_as(request.request_id, self.policy.request_ttl)
-        return job
-
-    def _further_charges(self, request: Request) -> Charges:
-        if len(request.also) > bounds.MAX_ALSO:
-            raise InvalidRequest(f"also holds more than {bounds.MAX_ALSO} charges")
-        charges = []
-        for index, it in enumerate(request.also):
-            charges.append((self._counters.resolve(it.domain, it.key, f"also[{index}]."), it.cost))
-            check_number(f"also[{index}].cost", it.cost)
-        return charges
-
-    def _batch_job(self, call: Call, request: Request) -> Job | ServiceError:
-        if request.max_wait_ms:
-            return InvalidRequest("max_wait_ms is not allowed in a batch")
-        try:
-            return self._job(call, request)
-        except ServiceError as error:
-            return error
-
-    def _run_jobs(self, call: Call, run: Run) -> Sequence[Job | ServiceError]:
-        costs, txn_ids = run.costs, run.txn_ids
-        longest = max(map(len, txn_ids))
-        if min(costs) < 1 or max(costs) > MAX_COUNT or longest > bounds.SURELY_SHORT:
-            return [self._batch_job(call, request) for request in run.requests()]
-        try:
-            counter = self._counters.resolve(run.domain, run.key)
-        except ServiceError as error:
-            return [error] * len(costs)
-        weight = ledger_weight(counter, longest)
-        step = MAX_WEIGHT // 2 // weight if weight else len(costs)
-        jobs = [
-            RunJob(call, self._room, counter, costs[i : i + step], txn_ids[i : i + step])
-            for i in range(0, len(costs), step)
-        ]
-        for job in jobs:
-            job.weight = weight * job.size
-        return jobs
 
     def _resolve_again(self, old: Counter) -> Counter:
         counter = self._counters.resolve(old.domain, old.key)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ..config.policy import MAX_NAME_BYTES
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, ServiceError
 from ..rules.limit import MAX_COUNT
 
 MAX_BATCH = 1_000
@@ -46,6 +46,10 @@ class Run(Struct, gc=False):
     def requests(self) -> list[Request]:
         pairs = zip(self.costs, self.txn_ids, strict=True)
         return [Request(self.domain, self.key, cost, txn_id) for cost, txn_id in pairs]
+
+
+# An error stands in the place of a request that the front has refused.
+Batch = Sequence[Request | Run | ServiceError]
 
 
 def check_text(field: str, text: str, *, required: bool = False) -> None:

@@ -1,159 +1,25 @@
 """Requests that wait until they fit, first come first served.
 
-A waiter sleeps in the queue of each of its counters. A forecast charges the waiters in order to a
-copy of the counter, which tells when each is due. One timer a queue wakes those that are, and the
-committer decides them like any other job. Nothing polls: a queue is reviewed when its timer fires,
-its members change, or any replica writes its counter.
+A waiter sleeps in the queue of each of its counters. One timer a queue wakes those that are due,
+and the committer decides them like any other job. Nothing polls: a queue is reviewed when its timer
+fires, its members change, or any replica writes its counter.
 """
 
 import asyncio
 import contextlib
 import time
-from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence, Set
-from operator import attrgetter
 
 from ..errors import Overloaded, ServiceError
 from ..rules.decision import Decision, Reason
-from ..rules.limit import MILLISECOND, SECOND, wall_clock
-from ..rules.tally import Tally
+from ..rules.limit import SECOND, wall_clock
 from ..stores.store import Record, Store
-from .acquiring import AcquireJob, Charges
 from .cache import Cache
 from .counters import Counter
-from .draft import Draft, Group, Sheet
-from .job import Call, Job
-
-# A woken waiter is granted a little late, and a window that it opens closes that much later.
-LATENESS = 5 * MILLISECOND
-# A whole forecast stands this long for each waiter in it, so long queues cannot hog the process.
-FORECAST_SECONDS_A_WAITER = 50e-6
-ALWAYS_FORECAST_UP_TO = 100
-NEVER = 2**63
-
-_seq = attrgetter("seq")
-
-
-class Waiter(AcquireJob):
-    __slots__ = ("asleep", "dues", "queued", "timer", "wait_until")
-
-    def __init__(
-        self, call: Call, room: "WaitingRoom", charges: Charges, txn_id: str, max_wait_ms: int
-    ) -> None:
-        super().__init__(call, room, charges, txn_id)
-        seconds = min(max_wait_ms / 1_000, call.answer_by - call.started)
-        self.wait_until = wall_clock() + int(seconds * SECOND)
-        self.dues: dict[str, int] = {}  # by counter: when it fits there
-        self.queued = self.asleep = False
-        self.timer = asyncio.get_running_loop().call_later(seconds + 0.002, self._time_is_up)
-
-    def due(self) -> int:
-        return max(self.dues.values())
-
-    def screen(self, sheet: Sheet) -> bool:
-        if not super().screen(sheet):
-            return False
-        if not self.answer.allowed and self.due() <= self.wait_until:
-            self.room.join(self)
-        else:
-            self.room.leave(self)
-        return True
-
-    def decide(self, draft: Draft, group: Group) -> None:
-        super().decide(draft, group)
-        # If this grant does not commit, the waiter is decided again ahead of its followers.
-        if self.answer.allowed:
-            self.room.leave(self)
-
-    def deliver(self) -> None:
-        if self.queued and isinstance(self.answer, Decision):
-            self.asleep = True
-            self.conflicts, self.blocked_since = 0, 0.0
-            self.room.touch(counter.id for counter in self.counters)
-            if wall_clock() > self.wait_until:
-                self._time_is_up()
-        else:
-            self.room.leave(self)
-            super().deliver()
-
-    def fail(self, error: ServiceError) -> None:
-        self.room.leave(self)
-        super().fail(error)
-
-    def _denials(self, sheet: Sheet) -> list[Decision | None]:
-        denials = super()._denials(sheet)
-        for counter, denial in zip(self.counters, denials, strict=True):
-            wait_ms = denial.retry_after_ms if denial else 0
-            self.dues[counter.id] = (
-                NEVER if wait_ms is None else sheet.clock + wait_ms * MILLISECOND
-            )
-        return denials
-
-    def _time_is_up(self) -> None:
-        self.room.wake([self])
-
-
-class Forecast:
-    """A counter as it will be once the waiters up to `through` have been served."""
-
-    def __init__(self, sheet: Sheet, counter: Counter) -> None:
-        self.through = 0
-        self.revision = sheet.record(counter.id).revision
-        self.made_at = time.monotonic()
-        self._id = counter.id
-        self._tally: Tally = sheet.tally(counter).copy()
-        self._last_due = sheet.clock
-
-    def due(self, cost: int) -> int:
-        fits_at, _ = self._tally.fits_at(cost)
-        if fits_at is None:
-            return NEVER
-        return self._last_due if fits_at == self._tally.now else fits_at
-
-    def book(self, waiter: Waiter) -> None:
-        cost = waiter.charges[waiter.keys.index(self._id)][1]
-        waiter.dues[self._id] = self.due(cost)
-        due = waiter.due()
-        if due <= waiter.wait_until:
-            if due > self._last_due or not self.through:
-                self._tally.bind(self._tally.limits, due + LATENESS)
-            self._tally.charge(cost)
-            self._last_due = due
-        self.through = waiter.seq
-
-
-class Queue:
-    def __init__(self, counter: Counter, unwatch: Callable[[], None]) -> None:
-        self.counter = counter
-        self.unwatch = unwatch
-        self.waiters: list[Waiter] = []  # in order of arrival
-        self.forecast: Forecast | None = None
-        self.shrunk = False
-        self.timer: asyncio.TimerHandle | None = None
-
-    def place(self, seq: int) -> int:
-        return bisect_left(self.waiters, seq, key=_seq)
-
-    def may_forecast(self) -> bool:
-        if self.forecast is None or len(self.waiters) <= ALWAYS_FORECAST_UP_TO:
-            return True
-        age = time.monotonic() - self.forecast.made_at
-        return age > len(self.waiters) * FORECAST_SECONDS_A_WAITER
-
-    def forecast_before(self, seq: int, sheet: Sheet, counter: Counter) -> Forecast:
-        """Goes on from the last forecast where it can, so that each arrival costs one booking."""
-        forecast = self.forecast
-        stale = forecast and (self.shrunk or forecast.revision != sheet.record(counter.id).revision)
-        if forecast is None or forecast.through >= seq or (stale and self.may_forecast()):
-            forecast = self.forecast = Forecast(sheet, counter)
-            self.shrunk = False
-        for waiter in self.waiters[self.place(forecast.through + 1) : self.place(seq)]:
-            forecast.book(waiter)
-        return forecast
-
-    def stop_timer(self) -> None:
-        if self.timer:
-            self.timer.cancel()
+from .draft import Sheet
+from .job import Job
+from .queues import LATENESS, Forecast, Queue
+from .waiter import Waiter
 
 
 class WaitingRoom:
@@ -205,7 +71,7 @@ class WaitingRoom:
         self.waiters.add(waiter)
         for counter in waiter.counters:
             queue = self.queues.get(counter.id) or self._open(counter)
-            insort(queue.waiters, waiter, key=_seq)
+            queue.add(waiter)
 
     def leave(self, waiter: Waiter) -> None:
         if not waiter.queued:
@@ -214,8 +80,7 @@ class WaitingRoom:
         self.waiters.remove(waiter)
         for counter in waiter.counters:
             queue = self.queues[counter.id]
-            del queue.waiters[queue.place(waiter.seq)]
-            queue.shrunk = True
+            queue.remove(waiter)
             if not queue.waiters:
                 self._close(queue)
         self.touch(counter.id for counter in waiter.counters)
