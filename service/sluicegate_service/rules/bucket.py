@@ -7,7 +7,7 @@ bucket would now be fuller by r or by the least that was out at any time since, 
 
 from typing import Self
 
-from .limit import DAY, Limit, Usage
+from .limit import DAY, Limit, Time, Usage
 
 MAX_LOWS = 16
 # Keeps `end` a time that stores can hold, however deep the debt.
@@ -15,7 +15,7 @@ LONGEST_DEBT = 36_500 * DAY
 
 
 class TokenBucket(Usage, tag="token_bucket"):
-    at: int
+    at: Time
     progress: int = 0
     # (t, low): since any mark after the previous t and up to this one, `used` was never under low.
     # Both numbers rise along the list.
