@@ -91,6 +91,17 @@ def test_another_replicas_writes_reach_a_waiter(fleet):
     assert sorted(call.result(5).reason for call in (first, second)) == [0, pb.REASON_PAUSED]
 
 
+def test_a_reset_reaches_a_waiter_on_a_counter_that_replicas_contend_for(fleet):
+    # The replica then has two watches on it, and etcd may tell either first.
+    for domain in (f"contended{n}" for n in range(20)):
+        assert all(fleet[i % 2].acquire(domain).allowed for i in range(5))
+        waiter = fleet[0].begin(domain, timeout=None, cost=5, max_wait_ms=3 * HOUR_MS)
+        eventually(lambda d=domain: fleet[0].acquire(d).retry_after_ms > 1.9 * HOUR_MS)
+        time.sleep(0.05)
+        fleet[1].reset(domain)
+        assert waiter.result(5).allowed
+
+
 def test_joint_waiters_in_opposite_orders_all_finish(fleet):
     orders = [("left", "right"), ("right", "left"), ("left",), ("right",)] * 3
     calls = [

@@ -34,6 +34,13 @@ class Cache:
     def learn(self, key: str, record: Record) -> None:
         self.put(key, record.value, record.revision, record.lease)
 
+    def hear(self, key: str, record: Record) -> bool:
+        """Takes a watch's report. False if it is no news: another watch may have been first."""
+        is_news = record.revision > self.get(key).revision
+        if is_news:
+            self.learn(key, record)
+        return is_news
+
     def put(self, key: str, value: bytes | None, revision: int, lease: int) -> None:
         """Keeps the later state, if a watch has already brought one."""
         known = self._entries.get(key)

@@ -34,8 +34,7 @@ class Rivals:
             self._stops.pop(counter_id)()
 
     def _changed(self, counter_id: str, record: Record) -> None:
-        if record.revision > self._cache.get(counter_id).revision:
-            self._cache.learn(counter_id, record)
-            # During our own commit, the write may be ours.
-            if counter_id in self._stops and counter_id not in self._busy:
-                self.seen_at = self._written_at[counter_id] = time.monotonic()
+        is_news = self._cache.hear(counter_id, record)
+        # During our own commit, the write may be ours.
+        if is_news and counter_id in self._stops and counter_id not in self._busy:
+            self.seen_at = self._written_at[counter_id] = time.monotonic()

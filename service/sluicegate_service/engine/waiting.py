@@ -119,9 +119,8 @@ class WaitingRoom:
 
     def _open(self, counter: Counter) -> Queue:
         def changed(record: Record) -> None:
-            if record.revision > self._cache.get(counter.id).revision:
-                self._cache.learn(counter.id, record)
-                self.touch([counter.id])
+            self._cache.hear(counter.id, record)
+            self.touch([counter.id])  # what the cache knew already may still be news to the queue
 
         queue = self.queues[counter.id] = Queue(counter, self._store.watch(counter.id, changed))
         return queue
