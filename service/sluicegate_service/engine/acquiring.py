@@ -206,8 +206,9 @@ class PrefetchJob(AcquireJob):
         group.guard(counter.scope)
         draft.enter(group, counter, [(self.txn_id, permits)])
         life = min([BLOCK_LIFE, *(usage.end - tally.now for _, usage in tally.meters)])
-        self.answer = Block(permits, life // MILLISECOND, tally.standing())
-        self._keep_receipts(draft, tally.standing(), permits=True)
+        grant = tally.standing()
+        self.answer = Block(permits, life // MILLISECOND, grant)
+        self._keep_receipts(draft, grant, permits=True)
 
     def _permits(self, tally: Tally) -> int:
         halves = [(lim.size - usage.used) // 2 for lim, usage in tally.meters if not lim.shadow]

@@ -76,13 +76,7 @@ class Committer:
     async def screen(self, jobs: list[Job]) -> list[Job]:
         """Answers the jobs that fresh state denies, and returns the others."""
         await self._refresh(jobs)
-        sheet, others = Sheet(self._cache.get), []
-        for job in filter(Job.is_wanted, jobs):
-            if sheet.answers(job):
-                job.deliver()
-            else:
-                others.append(job)
-        return others
+        return self._answer_from_cache(jobs, is_fresh=lambda key: True)
 
     async def keep_up(self) -> None:
         while True:
@@ -117,15 +111,20 @@ class Committer:
 
     def _first_check(self) -> None:
         """Denies what freshly confirmed state denies, with no lock and no call to the store."""
-        sheet, is_fresh, others = Sheet(self._cache.get), self._cache.is_freshly_denying, []
-        for _ in range(min(len(self._queue), MAX_JOBS_A_DRAFT)):
-            job = self._queue.popleft()
-            # Receipts are never fresh, so a request_id is looked up before it is denied.
-            if all(map(is_fresh, job.keys)) and job.is_wanted() and sheet.answers(job):
+        jobs = [self._queue.popleft() for _ in range(min(len(self._queue), MAX_JOBS_A_DRAFT))]
+        # Receipts are never fresh here, so a request_id is looked up before it is denied.
+        others = self._answer_from_cache(jobs, self._cache.is_freshly_denying)
+        self._queue.extendleft(reversed(others))
+
+    def _answer_from_cache(self, jobs: list[Job], is_fresh: Callable[[str], bool]) -> list[Job]:
+        """Answers the jobs that need no write and read only fresh keys. Returns the others."""
+        sheet, others = Sheet(self._cache.get), []
+        for job in filter(Job.is_wanted, jobs):
+            if all(map(is_fresh, job.keys)) and sheet.answers(job):
                 job.deliver()
             else:
                 others.append(job)
-        self._queue.extendleft(reversed(others))
+        return others
 
     async def _fly(self, draft: Draft, groups: list[Group]) -> None:
         try:
